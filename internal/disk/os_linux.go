@@ -1,0 +1,60 @@
+package disk
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func reserve(f *os.File, size int) error {
+	for {
+		if err := unix.Fallocate(int(f.Fd()), 0, 0, int64(size)); !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError("fallocate", err)
+		}
+	}
+}
+
+func (f *osFile) flush(pages []byte) error {
+	if !f.writable || len(pages) == 0 {
+		// msync does nothing on a file that was opened for reading.
+		return unlessUnsupported(unix.Fdatasync(int(f.f.Fd())))
+	}
+	return unix.Msync(pages, unix.MS_SYNC)
+}
+
+func (f *osFile) prepare(pages []byte, use Use) error {
+	switch use {
+	case Idle:
+		advise(pages, unix.MADV_DONTNEED)
+	case Burst:
+		advise(f.mapping, unix.MADV_RANDOM, unix.MADV_HUGEPAGE)
+		advise(pages, unix.MADV_POPULATE_WRITE)
+	case LargeFlushes, SmallFlushes:
+		// Without readahead, a fault brings in one small page.
+		advise(f.mapping, unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE)
+		advise(pages, unix.MADV_POPULATE_WRITE)
+		if use == SmallFlushes {
+			return f.writeBack()
+		}
+	}
+	return nil
+}
+
+// advise ignores errors: an older kernel refuses what it does not know, and is only slower.
+func advise(pages []byte, advice ...int) {
+	for _, a := range advice {
+		_ = unix.Madvise(pages, a)
+	}
+}
+
+// writeBack writes the dirty pages through a descriptor of its own. Linux reports a failed write
+// once to each descriptor, and a Flush beside this one must not miss it.
+func (f *osFile) writeBack() error {
+	second, err := openFile(f.f.Name(), os.O_RDONLY)
+	if err != nil {
+		return nil // The file is gone or descriptors are short; later flushes are only slower.
+	}
+	defer second.Close()
+	return unix.Fdatasync(int(second.Fd()))
+}
