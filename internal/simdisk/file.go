@@ -1,0 +1,112 @@
+package simdisk
+
+import (
+	"errors"
+	"io/fs"
+	"math"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/shale/shale/internal/disk"
+)
+
+// A mapping is the memory that all who have a file open share. It lies outside Go's heap, as a
+// real one does: a touch after the last Close faults, and the race detector lets a flush or a
+// follower read beside the writer.
+type mapping struct {
+	memory mmap.MMap
+	path   string
+	opens  int
+}
+
+type file struct {
+	d      *Disk
+	id     inode
+	path   string
+	bytes  []byte
+	closed bool
+}
+
+func (d *Disk) open(path string, id inode) (disk.File, error) {
+	n, m := d.state.nodes[id], d.mapped[id]
+	if m == nil {
+		memory, err := mmap.MapRegion(nil, (sectors(n.size)+1)*sectorSize, mmap.RDWR, mmap.ANON, 0)
+		if err != nil {
+			return nil, err
+		}
+		n.read(memory)
+		m = &mapping{memory: memory, path: d.name(path)}
+		d.mapped[id] = m
+	}
+	m.opens++
+	return &file{d: d, id: id, path: path, bytes: m.memory[:n.size:n.size]}, nil
+}
+
+func (f *file) Bytes() []byte { return f.bytes }
+
+// on runs a call on a range of sectors, and passes it the hook's verdict.
+func (f *file) on(op string, from, to int, do func(n *node, from, to int, verdict error)) error {
+	verdict := f.d.ask(Call{Op: op, Path: f.d.name(f.path), From: from, To: to})
+	f.d.mu.Lock()
+	defer f.d.mu.Unlock()
+	if f.closed {
+		f.d.misuse = pathError(op, f.path, fs.ErrClosed)
+		return f.d.misuse
+	}
+	first, end := from/sectorSize, sectors(min(to, len(f.bytes)))
+	if from >= to {
+		end = first
+	}
+	do(f.d.state.nodes[f.id], first, end, verdict)
+	return pathError(op, f.path, verdict)
+}
+
+func (f *file) Flush(from, to int) error {
+	return f.on("Flush", from, to, func(n *node, from, to int, verdict error) {
+		if !errors.Is(verdict, ErrSkip) {
+			f.flush(n, from, to, verdict != nil)
+		}
+	})
+}
+
+func (f *file) flush(n *node, from, to int, fails bool) {
+	f.d.observe(f.id, from, to)
+	n.flush(from, to, fails)
+	f.d.snapshot = nil
+}
+
+// Prepare promises nothing when it succeeds. When it fails, the flush that it made has failed.
+func (f *file) Prepare(from, to int, use disk.Use) error {
+	if use != disk.SmallFlushes {
+		return nil
+	}
+	return f.on("Prepare", from, to, func(n *node, _, _ int, verdict error) {
+		if verdict != nil {
+			f.flush(n, 0, math.MaxInt, true)
+		}
+	})
+}
+
+func (f *file) Rewrite(from, to int) error {
+	return f.on("Rewrite", from, to, func(n *node, from, to int, verdict error) {
+		for i := range n.dropped {
+			if verdict == nil && from <= i && i < to {
+				delete(n.dropped, i)
+				f.d.snapshot = nil
+			}
+		}
+	})
+}
+
+// Close closes the file even when it fails, as the system does.
+func (f *file) Close() error {
+	return f.on("Close", 0, 0, func(*node, int, int, error) {
+		f.closed = true
+		m := f.d.mapped[f.id]
+		if m.opens--; m.opens == 0 {
+			f.d.observe(f.id, 0, math.MaxInt)
+			delete(f.d.mapped, f.id)
+			f.d.misuse = errors.Join(f.d.misuse, m.memory.Unmap())
+		}
+	})
+}
