@@ -41,11 +41,11 @@ func unlessUnsupported(err error) error {
 }
 
 func (osFS) Free(dir string) (int64, error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(dir, &stat); err != nil {
-		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	free, err := available(dir)
+	if err != nil {
+		return 0, &fs.PathError{Op: "free space", Path: dir, Err: err}
 	}
-	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // The types differ between systems.
+	return max(free, 0), nil
 }
 
 // lock uses flock, which unlike fcntl also stops a second open within the process.
