@@ -1,0 +1,189 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/format"
+)
+
+// A Cell is a small value in a file of its own. It changes in place, so also on a full disk.
+//
+// Store takes turns on two live slots, so a process that dies in the middle of one leaves the
+// other. A power cut can tear both, since neither is flushed; Stage therefore also takes turns on
+// two stable slots, and does not touch one before the other is flushed. A staged value stands in
+// two slots, so that one rotten slot cannot bring back an older value.
+//
+// The caller serializes all calls, except that Flush may run beside Store.
+type Cell struct {
+	file         disk.File
+	data         []byte
+	path         string
+	current      format.Slot
+	live, stable int // the slots to write next
+	buf          [format.SlotSize]byte
+}
+
+// The live slots are 0 and 1, the stable ones 2 and 3. A slot's partner is slot^1.
+const firstStable = 2
+
+// CreateCell makes a cell, whole or not at all. Its name is durable after the folder's next sync.
+func CreateCell(fsys disk.FS, path string, id format.Identity, value []byte) error {
+	draft := path + draftSuffix
+	if err := unlessAbsent(fsys.Remove(draft)); err != nil {
+		return err
+	}
+	file, err := fsys.Create(draft, format.CellSize)
+	if err != nil {
+		return err
+	}
+	c := &Cell{file: file, data: file.Bytes(), path: draft, current: format.Slot{Identity: id}, stable: firstStable}
+	if err = c.Stage(value); err == nil {
+		err = c.Flush() // Or a power cut could leave the name on an empty file.
+	}
+	if err = errors.Join(err, c.Close()); err != nil {
+		return err
+	}
+	return fsys.Rename(draft, path)
+}
+
+// OpenCell opens a cell and loads its value.
+func OpenCell(fsys disk.FS, path string, writable bool) (*Cell, error) {
+	file, err := fsys.Open(path, writable)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cell{file: file, data: file.Bytes(), path: path, stable: firstStable}
+	if _, err = c.Reload(); err == nil && !c.current.Known() {
+		err = fmt.Errorf("%w: %q has format version %d and flags %#x, and this program reads version %d",
+			ErrFormat, path, c.current.Version, c.current.Flags, format.Version)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Identity returns the store that the cell belongs to.
+func (c *Cell) Identity() format.Identity { return c.current.Identity }
+
+// Value returns what the last Reload, or else OpenCell, loaded.
+func (c *Cell) Value() []byte { return c.current.Value }
+
+// Reload loads what another process has stored since, and reports whether there was any.
+func (c *Cell) Reload() (changed bool, err error) {
+	before := c.current.Generation
+	if len(c.data) >= format.CellSize {
+		err = disk.Guard(c.data, func() {
+			// A quick writer can spoil the copy of both live slots, so look again.
+			for tries := 8; !c.loadNewest() && tries > 0; tries-- {
+			}
+		})
+	}
+	if err != nil || c.current.Generation == 0 {
+		return false, &CorruptError{File: c.path}
+	}
+	return c.current.Generation != before, nil
+}
+
+// loadNewest reports whether every slot that seemed newer than the current value was whole.
+func (c *Cell) loadNewest() (allWhole bool) {
+	allWhole = true
+	for i := range format.Slots {
+		if format.SlotGeneration(c.slot(i)) <= c.current.Generation {
+			continue
+		}
+		if s, ok := c.parse(i); ok && s.Generation > c.current.Generation {
+			s.Value = append(c.current.Value[:0], s.Value...)
+			c.current = s
+		} else {
+			allWhole = false
+		}
+	}
+	return allWhole
+}
+
+// parse copies a slot before it checks it, since its writer may be at work.
+func (c *Cell) parse(i int) (format.Slot, bool) {
+	c.buf = *c.slot(i)
+	return format.ParseSlot(&c.buf)
+}
+
+func (c *Cell) slot(i int) *[format.SlotSize]byte {
+	return (*[format.SlotSize]byte)(c.data[i*format.SlotSize:])
+}
+
+// Own readies an opened cell for Store and Stage. Its last owner may have died before a flush, or
+// seen one fail, so no slot is known to be durable until all are written again.
+func (c *Cell) Own() error {
+	err := disk.Guard(c.data, func() {
+		c.live, c.stable = c.olderOf(0), c.olderOf(firstStable)
+		redirty(c.data)
+	})
+	if err != nil {
+		return c.fault(err)
+	}
+	return c.Flush()
+}
+
+// olderOf returns the one of a slot and its partner that is of less use.
+func (c *Cell) olderOf(i int) int {
+	a, aIsWhole := c.parse(i)
+	b, bIsWhole := c.parse(i ^ 1)
+	if aIsWhole && (!bIsWhole || b.Generation < a.Generation) {
+		return i ^ 1
+	}
+	return i
+}
+
+// Store sets the value, of at most format.MaxValue bytes. It survives the process's death at once.
+func (c *Cell) Store(value []byte) error { return c.write(value, false) }
+
+// Stage is Store, after which a Flush must succeed before the next Stage.
+// From that Flush on, a power cut leaves this value or a later one.
+func (c *Cell) Stage(value []byte) error { return c.write(value, true) }
+
+func (c *Cell) write(value []byte, stable bool) error {
+	c.current.Generation++
+	slot := format.Slot{Identity: c.current.Identity, Generation: c.current.Generation, Value: value}
+	encoded := slot.Put(&c.buf)
+	return c.fault(disk.Guard(c.data, func() {
+		copy(c.slot(c.live)[:], encoded)
+		c.live ^= 1
+		if stable {
+			copy(c.slot(c.stable)[:], encoded)
+			c.stable ^= 1
+		}
+	}))
+}
+
+func (c *Cell) fault(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("write %q: %w", c.path, err)
+}
+
+// Flush makes the staged value durable.
+func (c *Cell) Flush() error { return c.file.Flush(0, format.CellSize) }
+
+// Close frees the cell without flushing it.
+func (c *Cell) Close() error { return c.file.Close() }
+
+// redirty stores one byte of each page that b touches back in its place, so that the next flush
+// writes the page. After a failed flush the kernel keeps such pages, but takes them for written.
+func redirty(b []byte) {
+	for off := 0; off < len(b); off += os.Getpagesize() {
+		store(&b[off], b[off])
+	}
+	if last := len(b) - 1; last >= 0 {
+		store(&b[last], b[last])
+	}
+}
+
+// store is a call, because the compiler would drop an assignment that changes nothing.
+//
+//go:noinline
+func store(to *byte, value byte) { *to = value }

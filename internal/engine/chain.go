@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/format"
+)
+
+// A chain is a log's files as of one moment. It learns what they hold from their headers on
+// demand, so that neither Open nor the heap grows with their number.
+type chain struct {
+	*folder
+	first, front uint64 // the first file and the first record
+	tail         format.Extent
+}
+
+// chain needs mu.
+func (l *Log) chain() chain {
+	return chain{folder: &l.folder, first: l.state.FirstFile, front: l.state.Front, tail: l.tail}
+}
+
+// find returns the extent that holds seq. It tries the file guess first, and then bisects.
+func (c chain) find(seq, guess uint64) (format.Extent, error) {
+	if seq >= c.tail.First {
+		return c.tail, nil
+	}
+	lo, hi := c.first, c.tail.ID
+	lost := &CorruptError{First: c.front, Last: c.tail.First - 1}
+	for lo < hi {
+		if guess < lo || guess >= hi {
+			guess = lo + (hi-lo)/2
+		}
+		e, ok, err := c.describeAny(guess, hi)
+		switch {
+		case err != nil:
+			return e, err
+		case !ok:
+			hi = guess
+		case seq < e.First:
+			hi, lost.Last = guess, e.First-1
+		case seq >= e.Next:
+			lo, lost.First = e.ID+1, max(e.Next, c.front)
+		default:
+			return e, nil
+		}
+	}
+	lost.File = c.SegmentPath(lo)
+	return format.Extent{}, lost
+}
+
+// describeAny describes the first of the files from id to before limit that can be described.
+func (c chain) describeAny(id, limit uint64) (e format.Extent, ok bool, err error) {
+	if e, ok, err = c.describe(id); ok || err != nil {
+		return e, ok, err
+	}
+	present, err := c.segments()
+	for err == nil && !ok {
+		i, _ := slices.BinarySearch(present, id+1)
+		if i == len(present) {
+			break
+		}
+		// An absent file is described by its successor.
+		if id = max(id+1, present[i]-1); id >= limit {
+			break
+		}
+		e, ok, err = c.describe(id)
+	}
+	return e, ok, err
+}
+
+// describe returns a file's extent, from its successor's header or else from the file itself.
+func (c chain) describe(id uint64) (e format.Extent, ok bool, err error) {
+	if id == c.tail.ID {
+		return c.tail, true, nil
+	}
+	own, err := c.readHead(id)
+	if err != nil {
+		return e, false, err
+	}
+	next, err := c.readHead(id + 1)
+	switch {
+	case err != nil:
+		return e, false, err
+	case own.sealed && own.begins(next.Prev) && own.seal.Next < next.Prev.Next:
+		return own.seal, true, nil // The successor is a copy from before the cut.
+	case next.valid:
+		return next.Prev, true, nil
+	case own.sealed:
+		return own.seal, true, nil
+	case own.valid:
+		e, err = c.survey(own.Extent())
+		return e, err == nil, unlessAbsent(err)
+	}
+	return e, false, nil
+}
+
+// survey finds the last whole batch of a file whose end nothing records, stepping over damage.
+func (d *folder) survey(whole format.Extent) (format.Extent, error) {
+	f, err := d.openFile(whole, false)
+	if err != nil {
+		return whole, err
+	}
+	fault := disk.Guard(f.data, func() {
+		for e := whole; ; {
+			h, off, ok := format.FindRecord(f.data, e.End, len(f.data), e.Salt)
+			if !ok || e.First+uint64(h.Ordinal)+1 <= e.Next {
+				return
+			}
+			e.Next, e.End = e.First+uint64(h.Ordinal), off
+			if e.Add(int(h.Length)); !h.More() {
+				whole = e
+			}
+		}
+	})
+	return whole, errors.Join(fault, f.unpin())
+}

@@ -1,0 +1,230 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"math/bits"
+	"slices"
+	"sort"
+	"sync/atomic"
+
+	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/format"
+)
+
+// A file is a mapped segment file. Its last pin unmaps it, and a pinned file is never reused.
+type file struct {
+	disk.File
+	data []byte
+	// extent is final once the file is in the cache. While the file is active, Log.tail counts.
+	extent format.Extent
+	pins   atomic.Int32  // one for the log itself, and one for each reader
+	last   atomic.Uint64 // the ordinal and the offset of the record that was last read
+	read   bool          // since the last tick; under Log.mu
+	ready  int           // how far it is prepared for writes; the prepare task's own
+	reused bool
+}
+
+func newFile(f disk.File, e format.Extent) *file {
+	mapped := &file{File: f, data: f.Bytes(), extent: e}
+	mapped.pins.Store(1)
+	return mapped
+}
+
+func (d *folder) openFile(e format.Extent, writable bool) (*file, error) {
+	f, err := d.fs.Open(d.SegmentPath(e.ID), writable)
+	if err != nil {
+		return nil, err
+	}
+	return newFile(f, e), nil
+}
+
+// pin and unpin do nothing with a nil file. pin needs Log.mu.
+func (f *file) pin() *file {
+	if f != nil {
+		f.pins.Add(1)
+	}
+	return f
+}
+
+func (f *file) unpin() error {
+	if f == nil || f.pins.Add(-1) > 0 {
+		return nil
+	}
+	return f.Close()
+}
+
+func (f *file) unused() bool { return f.pins.Load() == 1 }
+
+func unpinAll(files []*file) (err error) {
+	for _, f := range files {
+		err = errors.Join(err, f.unpin())
+	}
+	return err
+}
+
+// unpin is for those who have nobody to tell of an error. Unmapping a file that was used takes
+// long, so it is not done under mu.
+func (l *Log) unpin(files ...*file) {
+	for _, f := range files {
+		if err := f.unpin(); err != nil {
+			l.opts.Logger.Warn("shale: cannot close a file", "dir", l.dir, "cause", err)
+		}
+	}
+}
+
+// A cache holds the mapped files that take no more records, in order. It is under Log.mu.
+type cache struct {
+	files  []*file
+	limit  int
+	latest uint64 // the file that was last loaded; a reader most often wants the next
+}
+
+// mappedLimit keeps a 32-bit process within its address space.
+func mappedLimit(cfg Config) int {
+	if bits.UintSize == 32 {
+		return 4
+	}
+	return cmp.Or(cfg.MaxMapped, 32)
+}
+
+func (c *cache) holding(seq uint64) *file {
+	i := sort.Search(len(c.files), func(i int) bool { return seq < c.files[i].extent.Next })
+	if i < len(c.files) && seq >= c.files[i].extent.First {
+		return c.files[i]
+	}
+	return nil
+}
+
+func (c *cache) index(id uint64) int {
+	return sort.Search(len(c.files), func(i int) bool { return id <= c.files[i].extent.ID })
+}
+
+func (c *cache) withID(id uint64) *file {
+	if i := c.index(id); i < len(c.files) && c.files[i].extent.ID == id {
+		return c.files[i]
+	}
+	return nil
+}
+
+func (c *cache) insert(f *file) { c.files = slices.Insert(c.files, c.index(f.extent.ID), f) }
+
+// evict takes out the files that match. The caller unpins them.
+func (c *cache) evict(match func(*file) bool) (evicted []*file) {
+	c.files = slices.DeleteFunc(c.files, func(f *file) bool {
+		if !match(f) {
+			return false
+		}
+		evicted = append(evicted, f)
+		return true
+	})
+	return evicted
+}
+
+// evictExcess brings the cache down to its limit. Files that are in use stay, so that whoever
+// reclaims one can see its readers.
+func (c *cache) evictExcess() []*file {
+	excess := len(c.files) - c.limit
+	return c.evict(func(f *file) bool {
+		if excess <= 0 || !f.unused() {
+			return false
+		}
+		excess--
+		return true
+	})
+}
+
+// A view is a pinned file, with its extent as of one moment.
+type view struct {
+	*file
+	format.Extent
+}
+
+// A layout differs from an earlier one if files were dropped or cut in between.
+type layout struct {
+	cut              *cut
+	epoch, firstFile uint64
+}
+
+func (l *Log) layout() layout { return layout{l.cut, l.state.Epoch, l.state.FirstFile} }
+
+// view pins a mapped file. It needs mu.
+func (l *Log) view(f *file) view {
+	if f == l.active {
+		return view{f.pin(), l.tail}
+	}
+	return view{f.pin(), f.extent}
+}
+
+// errMoved says that the layout changed during a load, and the caller must look again.
+var errMoved = errors.New("the log's files have changed")
+
+// pinSeq pins the file that holds seq. It needs mu, and lets go of it while it maps a file.
+func (l *Log) pinSeq(seq uint64) (view, error) {
+	if l.active != nil && seq >= l.tail.First {
+		return l.view(l.active), nil
+	}
+	if f := l.cache.holding(seq); f != nil {
+		return l.view(f), nil
+	}
+	guess := max(l.cache.latest+1, l.state.FirstFile)
+	return l.load(func(c chain) (format.Extent, error) { return c.find(seq, guess) })
+}
+
+// pinFile is pinSeq for the file with the given id.
+func (l *Log) pinFile(id uint64) (view, error) {
+	if l.active != nil && id == l.tail.ID {
+		return l.view(l.active), nil
+	}
+	if f := l.cache.withID(id); f != nil {
+		return l.view(f), nil
+	}
+	return l.load(func(c chain) (format.Extent, error) {
+		e, ok, err := c.describe(id)
+		if !ok && err == nil {
+			err = &CorruptError{File: c.SegmentPath(id)}
+		}
+		return e, err
+	})
+}
+
+// load maps the file that choose names, puts it in the cache and pins it.
+func (l *Log) load(choose func(chain) (format.Extent, error)) (view, error) {
+	chain, before := l.chain(), l.layout()
+	excess := l.cache.evictExcess()
+	l.mu.Unlock()
+	l.unpin(excess...)
+	var f *file
+	e, err := choose(chain)
+	if err == nil {
+		f, err = l.openFile(e, false)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = &CorruptError{File: l.SegmentPath(e.ID), First: max(e.First, chain.front), Last: e.Next - 1}
+	}
+	l.mu.Lock()
+	if l.moved(before) {
+		l.unpin(f)
+		return view{}, errMoved
+	}
+	if err != nil {
+		return view{}, err
+	}
+	if twin := l.cache.withID(e.ID); twin != nil && twin.extent == e {
+		l.unpin(f) // Another reader was quicker. No page of this mapping was touched.
+		return l.view(twin), nil
+	}
+	l.cache.insert(f)
+	l.cache.latest = e.ID
+	l.keepTicking()
+	return l.view(f), nil
+}
+
+// moved reports whether the layout has changed, so that what looked like damage may be none.
+func (l *Log) moved(before layout) bool {
+	if l.opts.ReadOnly && !l.closed {
+		_ = l.reload() // The caller's own error stands.
+	}
+	return l.layout() != before
+}

@@ -1,0 +1,69 @@
+package engine
+
+import "github.com/shale/shale/internal/format"
+
+// save makes state survive the process's death now, and a power cut within a tick. It needs mu.
+func (l *Log) save() error {
+	var value [format.ManifestSize]byte
+	l.state.Put(&value)
+	if err := l.manifest.Store(value[:]); err != nil {
+		return l.fail(err)
+	}
+	l.unsaved = true
+	l.markBusy()
+	return nil
+}
+
+// commit runs change under mu, and makes the state that it leaves durable.
+func (l *Log) commit(change func()) error {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failure != nil {
+		return l.failure
+	}
+	change()
+	return l.flushManifest()
+}
+
+// commitIf makes state durable if needed, which runs under mu, says so.
+func (l *Log) commitIf(needed func() bool) error {
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failure != nil || l.state.Clean || !needed() {
+		return l.failure
+	}
+	return l.flushManifest()
+}
+
+// flushManifest needs syncMu and mu, and lets go of mu while the device works.
+func (l *Log) flushManifest() error {
+	var value [format.ManifestSize]byte
+	l.state.Put(&value)
+	if err := l.manifest.Stage(value[:]); err != nil {
+		return l.fail(err)
+	}
+	l.unsaved = false
+	front := l.state.Front
+
+	l.mu.Unlock()
+	err := l.manifest.Flush()
+	l.mu.Lock()
+	if err != nil {
+		return l.fail(err)
+	}
+	l.savedFront = front
+	return nil
+}
+
+// loadManifest decodes the value that the manifest's cell last loaded.
+func (l *Log) loadManifest() (format.Manifest, error) {
+	m, ok := format.ParseManifest(l.manifest.Value())
+	if !ok {
+		return m, &CorruptError{File: l.path(manifestName)}
+	}
+	return m, nil
+}

@@ -1,0 +1,297 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/format"
+)
+
+// A Recovery says what Open found.
+type Recovery struct {
+	Unclean bool   // the store had not been closed
+	Torn    bool   // parts of records that were never synced lay behind the end, and were cut
+	File    string // the file in which the log ends
+	Offset  int64  // where in that file
+	Next    uint64 // the first record that is not in the log
+}
+
+// Recovery returns what Open found.
+func (l *Log) Recovery() Recovery { return l.recovery }
+
+// recover finds the log's end and makes the store ready for writes. It changes nothing before it
+// knows that it will not refuse the store, and needs no new file.
+func (l *Log) recover() error {
+	ids, err := l.segments()
+	if err != nil {
+		return err
+	}
+	mark := l.state.Mark
+	if err := l.findEnd(ids); err != nil {
+		return err
+	}
+	if err := l.assess(mark, l.strays(ids)); err != nil {
+		return err
+	}
+	// The last writer may have died before it synced the manifest's name or its slots.
+	if err := l.fs.SyncDir(l.dir); err != nil {
+		return err
+	}
+	if err := l.manifest.Own(); err != nil {
+		return err
+	}
+	if err := l.settle(mark, ids); err != nil {
+		return err
+	}
+	if err := l.reopen(); err != nil {
+		return err
+	}
+	for _, id := range l.strays(ids) {
+		l.remove(id)
+	}
+	l.swept = l.state.FirstFile
+	if l.recovery.Torn {
+		l.opts.Logger.Warn("shale: cut a torn tail that was never synced",
+			"file", l.recovery.File, "offset", l.recovery.Offset, "next", l.recovery.Next)
+	}
+	return l.startSupply()
+}
+
+// strays returns those of ids that are not part of the log.
+func (l *Log) strays(ids []uint64) []uint64 {
+	return slices.DeleteFunc(slices.Clone(ids), func(id uint64) bool {
+		return l.state.FirstFile <= id && id <= l.tail.ID
+	})
+}
+
+// findEnd moves the tail from the mark to the end of the unbroken chain behind it.
+func (l *Log) findEnd(ids []uint64) error {
+	if err := l.enter(l.state.Mark, l.state.Sealed); err != nil {
+		return err
+	}
+	// The mark's file was synced, so what is wrong with it is damage and not the end of the log.
+	damaged := !l.state.Sealed && l.active == nil
+	if err := l.chase(); err != nil {
+		return err
+	}
+	for i, id := range ids {
+		if id <= l.tail.ID {
+			continue
+		}
+		h, err := l.readHead(id)
+		if err != nil {
+			return err
+		}
+		// A file's name is durable before the next one is begun, so no crash leaves a gap in the
+		// names, nor a later epoch than the manifest's. Files behind those are kept.
+		lost := id > l.tail.ID+1 && (i == 0 || ids[i-1] != id-1)
+		behindDamage := lost || damaged && l.tail.ID == l.state.Mark.ID
+		if !h.valid || h.Epoch < l.state.Epoch || h.Epoch == l.state.Epoch && !behindDamage {
+			continue
+		}
+		if h.Prev.Salt == 0 { // The log was reset here.
+			l.state.FirstFile, l.state.Front = id, h.Prev.Next
+		}
+		l.state.Epoch = h.Epoch
+		if err := errors.Join(l.enter(h.Extent(), false), l.chase()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// enter makes e the tail, and maps its file if more records can lie in it.
+func (l *Log) enter(e format.Extent, sealed bool) error {
+	if err := l.active.unpin(); err != nil {
+		l.active = nil
+		return err
+	}
+	l.tail, l.active = e, nil
+	if sealed {
+		return nil
+	}
+	h, err := l.readHead(e.ID)
+	if err != nil {
+		return err
+	}
+	if h.begins(e) && h.sealed { // The manifest is older than this cut.
+		l.tail.Next, l.tail.End = h.seal.Next, h.seal.End
+		return nil
+	}
+	if h.begins(e) {
+		l.active, err = l.openFile(e, !l.opts.ReadOnly)
+	}
+	if l.active != nil && len(l.active.data) < e.End {
+		return l.enter(e, true)
+	}
+	return unlessAbsent(err)
+}
+
+// chase moves the tail over each whole batch behind it, and into each file whose header agrees.
+func (l *Log) chase() error {
+	for {
+		if l.active != nil {
+			var err error
+			if fault := disk.Guard(l.active.data, func() { err = extend(&l.tail, l.active.data) }); fault != nil {
+				err = fault
+			}
+			if err != nil {
+				return fmt.Errorf("read %q: %w", l.SegmentPath(l.tail.ID), err)
+			}
+		}
+		h, err := l.readHead(l.tail.ID + 1)
+		if err != nil || !h.valid || h.Epoch != l.state.Epoch || h.Prev != l.tail {
+			return err
+		}
+		if err := l.enter(h.Extent(), false); err != nil {
+			return err
+		}
+	}
+}
+
+var errUnknownFlags = fmt.Errorf("%w: a record has flags that this program does not know", ErrFormat)
+
+// extend grows whole by the whole batches that follow it in its file.
+func extend(whole *format.Extent, data []byte) error {
+	for e := *whole; ; {
+		h, ok := format.ParseRecord(data, e.End, e.Salt)
+		if !ok || e.First+uint64(h.Ordinal) != e.Next || e.Next+1 == 0 || format.Sum(h.Payload(data, e.End)) != h.Sum {
+			return nil
+		}
+		if !h.Known() {
+			return errUnknownFlags
+		}
+		if e.Add(int(h.Length)); !h.More() {
+			*whole = e
+		}
+	}
+}
+
+// tornWindow is how far behind the end recovery looks for a record to report.
+const tornWindow = 1 << 20
+
+// assess fills in the Recovery. It refuses to go on where a stray, which is about to be removed,
+// belongs to another store: then the manifest may be the one that is out of place.
+func (l *Log) assess(mark format.Extent, strays []uint64) error {
+	r := Recovery{File: l.SegmentPath(l.tail.ID), Offset: int64(l.tail.End), Next: l.tail.Next}
+	for _, id := range strays {
+		h, err := l.readHead(id)
+		if err != nil {
+			return err
+		}
+		if h.foreign {
+			return fmt.Errorf("%q belongs to another store than the manifest: %w",
+				l.SegmentPath(id), &CorruptError{File: l.path(manifestName)})
+		}
+		r.Torn = r.Torn || h.valid && id > l.tail.ID && h.Epoch == l.state.Epoch
+	}
+	r.Unclean = !l.state.Clean || l.tail != mark || r.Torn
+	if f := l.active; f != nil && !r.Torn {
+		window := format.Align
+		if r.Unclean {
+			window = tornWindow
+		}
+		_ = disk.Guard(f.data, func() { // What cannot be read is cut all the same.
+			_, _, r.Torn = format.FindRecord(f.data, l.tail.End, l.tail.End+window, l.tail.Salt)
+		})
+		r.Unclean = r.Unclean || r.Torn
+	}
+	l.recovery = r
+	return nil
+}
+
+// settle makes what was found behind the mark durable before anybody reads it or builds on it.
+func (l *Log) settle(mark format.Extent, ids []uint64) error {
+	if l.tail == mark {
+		return nil
+	}
+	chain := l.chain()
+	for _, id := range ids {
+		if id < max(mark.ID, l.state.FirstFile) || id > l.tail.ID {
+			continue
+		}
+		e, ok, err := chain.describe(id)
+		from := 0
+		if id == mark.ID {
+			from = mark.End
+		}
+		if ok && from < e.End {
+			err = l.rewrite(e, from, e.End, redirty)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewrite lets change write to a part of a file, unless this is a follower, and flushes that part.
+func (l *Log) rewrite(e format.Extent, from, to int, change func(part []byte)) error {
+	f, err := l.openFile(e, !l.opts.ReadOnly)
+	if err != nil {
+		return unlessAbsent(err)
+	}
+	to = min(to, len(f.data))
+	if from < to && !l.opts.ReadOnly {
+		err = disk.Guard(f.data, func() { change(f.data[from:to]) })
+	}
+	if from < to && err == nil {
+		err = f.Flush(from, to)
+	}
+	return errors.Join(err, f.unpin())
+}
+
+// reopen records durably that the store is in use, since a clean manifest would let the next Open
+// append over what a power cut has left behind the end.
+func (l *Log) reopen() error {
+	// After an unclean end, valid records may lie behind a torn one, so the file takes no more.
+	// Nor does one that was readied for bursts, whose huge pages would slow each small flush.
+	always := l.opts.Sync == SyncAlways
+	cut := l.recovery.Unclean || l.state.Front > l.tail.Next || l.active == nil && !l.state.Sealed ||
+		l.active != nil && always && !l.state.SyncAlways && len(l.active.data) >= hugePage
+	if cut {
+		if l.state.Front > l.tail.Next {
+			l.tail.Salt, l.tail.First, l.tail.Next = 0, l.state.Front, l.state.Front
+			l.state.FirstFile = l.tail.ID + 1
+		}
+		if err := l.enter(l.tail, true); err != nil {
+			return err
+		}
+	}
+	err := l.commit(func() {
+		l.state.Clean, l.state.SyncAlways = false, always
+		if cut {
+			l.state.Mark, l.state.Sealed = l.tail, true
+			l.state.Epoch++
+		}
+	})
+	if err != nil || !cut {
+		return err
+	}
+	sealed, err := l.seal(l.tail)
+	if sealed {
+		// A crash loop would otherwise leave a trail of files that are mostly empty.
+		l.trim(l.tail)
+	}
+	return err
+}
+
+// seal writes a cut, which the manifest already holds, into the file itself.
+func (l *Log) seal(e format.Extent) (bool, error) {
+	h, err := l.readHead(e.ID)
+	if err != nil || !h.begins(e) {
+		return false, err
+	}
+	err = l.rewrite(e, 0, format.Start, func(start []byte) { format.PutSeal(start, e) })
+	return err == nil, err
+}
+
+// trim gives back the room behind a sealed file's end, where the system allows it.
+func (l *Log) trim(e format.Extent) {
+	path := l.SegmentPath(e.ID)
+	if size, err := l.fs.Size(path); err == nil && size > int64(e.End) {
+		_ = l.fs.Truncate(path, e.End) // Windows refuses while a follower has the file mapped.
+	}
+}
