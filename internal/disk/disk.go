@@ -55,6 +55,9 @@ type File interface {
 	// Flush makes Bytes()[from:to] and the file's size durable, also on a file that is not writable.
 	// After an error the bytes may be lost although a later Flush succeeds.
 	Flush(from, to int) error
+	// Rewrite makes the next Flush write Bytes()[from:to] of a writable file, changed or not.
+	// After a failed flush the kernel keeps the pages, but takes them for written.
+	Rewrite(from, to int) error
 	// Prepare readies Bytes()[from:to] for a use, and changes none of them.
 	// It is a hint, and fails only if a flush that it made failed.
 	Prepare(from, to int, use Use) error

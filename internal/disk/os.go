@@ -151,6 +151,20 @@ func (f *osFile) Bytes() []byte { return f.mapping }
 
 func (f *osFile) Flush(from, to int) error { return f.wrap("flush", f.flush(f.pages(from, to))) }
 
+func (f *osFile) Rewrite(from, to int) error {
+	pages := f.pages(from, to)
+	return f.wrap("rewrite", Guard(f.mapping, func() {
+		for off := 0; off < len(pages); off += os.Getpagesize() {
+			store(&pages[off], pages[off])
+		}
+	}))
+}
+
+// store is a call, because the compiler would drop an assignment that changes nothing.
+//
+//go:noinline
+func store(to *byte, value byte) { *to = value }
+
 func (f *osFile) Prepare(from, to int, use Use) error {
 	pages := f.pages(from, to)
 	if len(pages) == 0 {

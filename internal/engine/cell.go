@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
@@ -118,12 +117,11 @@ func (c *Cell) slot(i int) *[format.SlotSize]byte {
 // Own readies an opened cell for Store and Stage. Its last owner may have died before a flush, or
 // seen one fail, so no slot is known to be durable until all are written again.
 func (c *Cell) Own() error {
-	err := disk.Guard(c.data, func() {
-		c.live, c.stable = c.olderOf(0), c.olderOf(firstStable)
-		redirty(c.data)
-	})
-	if err != nil {
+	if err := disk.Guard(c.data, func() { c.live, c.stable = c.olderOf(0), c.olderOf(firstStable) }); err != nil {
 		return c.fault(err)
+	}
+	if err := c.file.Rewrite(0, format.CellSize); err != nil {
+		return err
 	}
 	return c.Flush()
 }
@@ -171,19 +169,3 @@ func (c *Cell) Flush() error { return c.file.Flush(0, format.CellSize) }
 
 // Close frees the cell without flushing it.
 func (c *Cell) Close() error { return c.file.Close() }
-
-// redirty stores one byte of each page that b touches back in its place, so that the next flush
-// writes the page. After a failed flush the kernel keeps such pages, but takes them for written.
-func redirty(b []byte) {
-	for off := 0; off < len(b); off += os.Getpagesize() {
-		store(&b[off], b[off])
-	}
-	if last := len(b) - 1; last >= 0 {
-		store(&b[last], b[last])
-	}
-}
-
-// store is a call, because the compiler would drop an assignment that changes nothing.
-//
-//go:noinline
-func store(to *byte, value byte) { *to = value }

@@ -218,7 +218,7 @@ func (l *Log) settle(mark format.Extent, ids []uint64) error {
 			from = mark.End
 		}
 		if ok && from < e.End {
-			err = l.rewrite(e, from, e.End, redirty)
+			err = l.amend(e, from, e.End, func(f *file) error { return f.Rewrite(from, e.End) })
 		}
 		if err != nil {
 			return err
@@ -227,17 +227,16 @@ func (l *Log) settle(mark format.Extent, ids []uint64) error {
 	return nil
 }
 
-// rewrite lets change write to a part of a file, unless this is a follower, and flushes that part.
-func (l *Log) rewrite(e format.Extent, from, to int, change func(part []byte)) error {
+// amend lets change write to a file, unless this is a follower, and flushes a part of it.
+func (l *Log) amend(e format.Extent, from, to int, change func(*file) error) error {
 	f, err := l.openFile(e, !l.opts.ReadOnly)
 	if err != nil {
 		return unlessAbsent(err)
 	}
-	to = min(to, len(f.data))
-	if from < to && !l.opts.ReadOnly {
-		err = disk.Guard(f.data, func() { change(f.data[from:to]) })
+	if !l.opts.ReadOnly {
+		err = change(f)
 	}
-	if from < to && err == nil {
+	if err == nil {
 		err = f.Flush(from, to)
 	}
 	return errors.Join(err, f.unpin())
@@ -284,7 +283,9 @@ func (l *Log) seal(e format.Extent) (bool, error) {
 	if err != nil || !h.begins(e) {
 		return false, err
 	}
-	err = l.rewrite(e, 0, format.Start, func(start []byte) { format.PutSeal(start, e) })
+	err = l.amend(e, 0, format.Start, func(f *file) error {
+		return disk.Guard(f.data, func() { format.PutSeal(f.data, e) })
+	})
 	return err == nil, err
 }
 
