@@ -19,11 +19,11 @@ type file struct {
 	data []byte
 	// extent is final once the file is in the cache. While the file is active, Log.tail counts.
 	extent format.Extent
-	pins   atomic.Int32  // one for the log itself, and one for each reader
-	last   atomic.Uint64 // the ordinal and the offset of the record that was last read
-	read   bool          // since the last tick; under Log.mu
-	ready  int           // how far it is prepared for writes; the prepare task's own
+	pins   atomic.Int32 // one for the log itself, and one for each reader
+	read   bool         // since the last tick; under Log.mu
+	ready  int          // how far it is prepared for writes; the prepare task's own
 	reused bool
+	finder
 }
 
 func newFile(f disk.File, e format.Extent) *file {

@@ -1,6 +1,15 @@
 package engine
 
-import "github.com/shale/shale/internal/format"
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/shale/shale/internal/format"
+)
+
+// A header is valid only where it was written, and carries its ordinal, so a file can be searched
+// for a record without an index: one probe finds it where all are of one size. Only a file of mixed
+// sizes that is read at random gets an index, which its readers fill as they go.
 
 // A place is a bound in a file: the records before seq start before off, the others at or after.
 type place struct {
@@ -8,52 +17,111 @@ type place struct {
 	off int
 }
 
-// locate returns the offset and the header of record seq. If that header is damaged, it returns
-// the places between which all records are lost instead.
-//
-// There is no index. A header is valid only where it was written and carries its ordinal, so the
-// file itself can be searched by interpolation: one probe where records are of one size, a few
-// where they are not, and a damaged header is just one that is never found.
-func (v *view) locate(data []byte, seq uint64) (h format.RecordHeader, lo, hi place, found bool) {
-	lo, hi = place{v.First, format.Start}, place{v.Next, v.End}
-	if last := v.last.Load(); last != 0 {
-		if near := (place{v.First + last>>32, int(uint32(last))}); near.seq <= seq {
-			lo = near
+// A finder is what the readers of a file have learnt of it.
+type finder struct {
+	last   atomic.Uint64 // the ordinal and the offset of the record that was last read
+	index  atomic.Pointer[index]
+	misses atomic.Int32 // the searches that one probe did not end
+}
+
+// An index holds the offset of each record whose ordinal is a multiple of 1<<shift, or 0.
+type index struct {
+	shift   int
+	offsets []atomic.Uint32
+}
+
+// locate returns the header of record seq, which lies at lo. If that header is damaged, all records
+// from lo to before next are lost.
+func (v *view) locate(data []byte, seq uint64) (h format.RecordHeader, lo place, next uint64, found bool) {
+	ix := v.index.Load()
+	for lo = v.near(data, seq, ix); ; {
+		h, off, ok := format.FindRecord(data, lo.off, len(data), v.Salt)
+		at := v.First + uint64(h.Ordinal)
+		if !ok {
+			return h, lo, v.Next, false
+		}
+		if at > seq {
+			return h, lo, min(at, v.Next), false
+		}
+		ix.note(h.Ordinal, off)
+		if at == seq {
+			return h, place{seq, off}, at + 1, true
+		}
+		lo = place{at + 1, off + h.Size()}
+	}
+}
+
+// near returns a place from which the walk to seq is short, if it can.
+func (v *view) near(data []byte, seq uint64, ix *index) place {
+	const shortWalk = 2
+	lo := place{v.First, format.Start}
+	if last := v.last.Load(); last != 0 && v.First+last>>32 <= seq {
+		lo = place{v.First + last>>32, int(uint32(last))}
+	}
+	if seq-lo.seq <= shortWalk {
+		return lo
+	}
+	if ordinal := seq - v.First; ix.covers(ordinal) {
+		seq = v.First + ordinal>>ix.shift<<ix.shift
+		if off := ix.offsets[ordinal>>ix.shift].Load(); off != 0 {
+			return place{seq, int(off)}
+		}
+		if lo.seq >= seq {
+			return lo
 		}
 	}
-	for probes := 0; lo.off < hi.off; probes++ {
-		from := guess(lo, hi, seq, probes)
-		h, off, ok := format.FindRecord(data, from, hi.off, v.Salt)
+	lo, probes := v.interpolate(data, seq, lo)
+	if probes > 1 && !ix.covers(seq-v.First) {
+		v.considerIndex()
+	}
+	return lo
+}
+
+// interpolate moves lo towards seq by guessing where it lies. The work is bounded, since a guess
+// may fall into a huge payload.
+func (v *view) interpolate(data []byte, seq uint64, lo place) (_ place, probes int) {
+	const maxProbes, maxSearch = 12, 8 << 10
+	for hi := (place{v.Next, v.End}); probes < maxProbes && lo.seq < seq && lo.off < hi.off; {
+		probes++
+		from := lo.off + int(uint64(hi.off-lo.off)*(seq-lo.seq)/(hi.seq-lo.seq))&^(format.Align-1)
+		h, off, ok := format.FindRecord(data, from, from+min(hi.off-from, maxSearch), v.Salt)
 		switch at := v.First + uint64(h.Ordinal); {
 		case !ok:
 			hi.off = from
-		case at == seq:
-			return h, place{seq, off}, hi, true
-		case at < seq:
-			lo = place{at + 1, off + h.Size()}
+		case at <= seq:
+			if lo = (place{at, off}); seq-at < 4 {
+				return lo, probes + int(seq-at)
+			}
 		default:
-			hi = place{min(at, hi.seq), from}
+			hi = place{at, from}
 		}
 	}
-	return h, lo, hi, false
+	return lo, probes
 }
 
-// guess returns an offset from lo.off to before hi.off at which to look for seq.
-func guess(lo, hi place, seq uint64, probes int) int {
-	const (
-		// A step to the next header costs about as much as searching this many bytes for one.
-		stepBytes = 256
-		// After this many probes the sizes are skewed, and halving is surer.
-		patience = 8
-	)
-	before, records, span := seq-lo.seq, hi.seq-lo.seq, uint64(hi.off-lo.off)
-	switch {
-	case before <= 2 || probes > 0 && before*stepBytes*records <= span:
-		return lo.off
-	case probes >= patience && probes%2 == 0:
-		return lo.off + int(span/2)&^(format.Align-1)
+// considerIndex makes an index once enough searches would have gained by it. It is sparse enough to
+// take at most a 64th of the file's size.
+func (v *view) considerIndex() {
+	const enough, bytesPerEntry = 32, 256
+	if v.misses.Add(1)%enough != 0 {
+		return
 	}
-	return lo.off + int(span*before/records)&^(format.Align-1)
+	mean := max(uint64(v.End)/(v.Next-v.First), format.RecordHeaderSize)
+	shift := bits.Len64((bytesPerEntry - 1) / mean)
+	// The tail's index has room for the records to come.
+	v.index.Store(&index{shift, make([]atomic.Uint32, uint64(len(v.data))/mean>>shift+1)})
+}
+
+func (ix *index) covers(ordinal uint64) bool {
+	return ix != nil && ordinal>>ix.shift < uint64(len(ix.offsets))
+}
+
+func (ix *index) note(ordinal uint32, off int) {
+	if ix.covers(uint64(ordinal)) && ordinal&(1<<ix.shift-1) == 0 {
+		if entry := &ix.offsets[ordinal>>ix.shift]; entry.Load() == 0 {
+			entry.Store(uint32(off))
+		}
+	}
 }
 
 // remember notes a record's place for the next reader, who most often wants it or the next.

@@ -200,9 +200,10 @@ func (r *reader) walk(v *view, data []byte, visit Visitor) error {
 			h, ok = format.ParseRecord(data, off, v.Salt)
 		}
 		if !ok || v.First+uint64(h.Ordinal) != r.seq {
-			var lo, hi place
-			if h, lo, hi, ok = v.locate(data, r.seq); !ok {
-				return &CorruptError{File: r.log.SegmentPath(v.ID), Offset: int64(lo.off), First: lo.seq, Last: hi.seq - 1}
+			var lo place
+			var next uint64
+			if h, lo, next, ok = v.locate(data, r.seq); !ok {
+				return &CorruptError{File: r.log.SegmentPath(v.ID), Offset: int64(lo.off), First: lo.seq, Last: next - 1}
 			}
 			off = lo.off
 		}
