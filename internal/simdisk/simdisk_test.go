@@ -81,7 +81,7 @@ func TestFailedFlushIsNotMadeGoodByTheNext(t *testing.T) {
 	if got := d.Snapshot().Files()["f"][0]; got != 'a' {
 		t.Fatalf("the cache holds %q", got)
 	}
-	check(t, f.(interface{ Rewrite(from, to int) error }).Rewrite(0, 1), f.Flush(0, 1))
+	check(t, f.Rewrite(0, 1), f.Flush(0, 1))
 	wantOutcomes(t, d, bytesAt(0), "a")
 }
 
