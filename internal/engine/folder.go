@@ -114,10 +114,11 @@ func (d *folder) readHead(id uint64) (head, error) {
 // begins reports whether h is the header of the file that e describes.
 func (h head) begins(e format.Extent) bool { return h.valid && h.Salt == e.Salt }
 
-// makeDir makes dir and its missing ancestors, each durably.
+// makeDir makes dir and its missing ancestors, each durably. It also syncs the name of the deepest
+// that exists, since whoever made that one may have died before doing so.
 func makeDir(fsys disk.FS, dir string) error {
 	parent := filepath.Dir(dir)
-	err := fsys.MakeDir(dir)
+	_, err := fsys.Size(dir)
 	if errors.Is(err, fs.ErrNotExist) && parent != dir {
 		if err = makeDir(fsys, parent); err == nil {
 			err = fsys.MakeDir(dir)
@@ -126,8 +127,7 @@ func makeDir(fsys disk.FS, dir string) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	// Also when dir exists: whoever made it may not have synced its name. A parent that may not be
-	// read cannot be synced, and is not ours.
+	// A parent that may not be read cannot be synced, and is not ours.
 	if err := fsys.SyncDir(parent); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}

@@ -64,11 +64,13 @@ func (c chain) lastDead() (prev format.Extent, until uint64, err error) {
 		until = math.MaxUint64
 	}
 	h, err := c.readHead(e.ID)
-	if h.begins(e) {
-		return h.Prev, until, err
+	switch {
+	case err != nil: // A mark that the next header does not agree with would end recovery there.
+		return prev, c.front + 1, err
+	case h.begins(e):
+		return h.Prev, until, nil
 	}
-	prev = noFile(e.ID-1, e.First)
-	return prev, until, err
+	return noFile(e.ID-1, e.First), until, nil
 }
 
 // dropThrough drops the file that last names under mu, and all before it. It needs reclaimMu.

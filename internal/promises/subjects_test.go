@@ -79,8 +79,10 @@ func payloads(r *crashtest.Run, n int, next uint64) (records [][]byte, change cr
 
 // dropFrom adds to change that the records from seq to before next are gone.
 func dropFrom(r *crashtest.Run, change crashtest.State, seq, next uint64) crashtest.State {
-	for next--; next >= seq && r.Get(key(next)) != ""; next-- {
-		change[key(next)] = ""
+	for ; seq < next; seq++ {
+		if r.Get(key(seq)) != "" {
+			change[key(seq)] = ""
+		}
 	}
 	return change
 }
