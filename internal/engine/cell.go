@@ -21,8 +21,8 @@ type Cell struct {
 	data         []byte
 	path         string
 	current      format.Slot
-	live, stable int // the slots to write next
-	buf          [format.SlotSize]byte
+	live, stable int    // the slots to write next
+	buf          []byte // as long as a slot
 }
 
 // The live slots are 0 and 1, the stable ones 2 and 3. A slot's partner is slot^1.
@@ -30,15 +30,25 @@ const firstStable = 2
 
 // CreateCell makes a cell, whole or not at all. Its name is durable after the folder's next sync.
 func CreateCell(fsys disk.FS, path string, id format.Identity, value []byte) error {
+	return createCell(fsys, path, id, value, format.SlotSize)
+}
+
+// CreateWideCell is CreateCell for values of up to format.MaxWideValue bytes.
+func CreateWideCell(fsys disk.FS, path string, id format.Identity, value []byte) error {
+	return createCell(fsys, path, id, value, format.WideSlotSize)
+}
+
+func createCell(fsys disk.FS, path string, id format.Identity, value []byte, slotSize int) error {
 	draft := path + draftSuffix
 	if err := unlessAbsent(fsys.Remove(draft)); err != nil {
 		return err
 	}
-	file, err := fsys.Create(draft, format.CellSize)
+	file, err := fsys.Create(draft, format.Slots*slotSize)
 	if err != nil {
 		return err
 	}
-	c := &Cell{file: file, data: file.Bytes(), path: draft, current: format.Slot{Identity: id}, stable: firstStable}
+	c := newCell(file, draft, slotSize)
+	c.current.Identity = id
 	if err = c.Stage(value); err == nil {
 		err = c.Flush() // Or a power cut could leave the name on an empty file.
 	}
@@ -48,13 +58,26 @@ func CreateCell(fsys disk.FS, path string, id format.Identity, value []byte) err
 	return fsys.Rename(draft, path)
 }
 
+func newCell(file disk.File, path string, slotSize int) *Cell {
+	return &Cell{file: file, data: file.Bytes(), path: path, stable: firstStable, buf: make([]byte, slotSize)}
+}
+
 // OpenCell opens a cell and loads its value.
 func OpenCell(fsys disk.FS, path string, writable bool) (*Cell, error) {
+	return openCell(fsys, path, writable, format.SlotSize)
+}
+
+// OpenWideCell opens a cell that CreateWideCell made.
+func OpenWideCell(fsys disk.FS, path string, writable bool) (*Cell, error) {
+	return openCell(fsys, path, writable, format.WideSlotSize)
+}
+
+func openCell(fsys disk.FS, path string, writable bool, slotSize int) (*Cell, error) {
 	file, err := fsys.Open(path, writable)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cell{file: file, data: file.Bytes(), path: path, stable: firstStable}
+	c := newCell(file, path, slotSize)
 	if _, err = c.Reload(); err == nil && !c.current.Known() {
 		err = fmt.Errorf("%w: %q has format version %d and flags %#x, and this program reads version %d",
 			ErrFormat, path, c.current.Version, c.current.Flags, format.Version)
@@ -74,7 +97,7 @@ func (c *Cell) Value() []byte { return c.current.Value }
 // Reload loads what another process has stored since, and reports whether there was any.
 func (c *Cell) Reload() (changed bool, err error) {
 	before := c.current.Generation
-	if len(c.data) >= format.CellSize {
+	if len(c.data) >= c.size() {
 		err = disk.Guard(c.data, func() {
 			// A quick writer can spoil the copy of both live slots, so look again.
 			for tries := 8; !c.loadNewest() && tries > 0; tries-- {
@@ -106,13 +129,13 @@ func (c *Cell) loadNewest() (allWhole bool) {
 
 // parse copies a slot before it checks it, since its writer may be at work.
 func (c *Cell) parse(i int) (format.Slot, bool) {
-	c.buf = *c.slot(i)
-	return format.ParseSlot(&c.buf)
+	copy(c.buf, c.slot(i))
+	return format.ParseSlot(c.buf)
 }
 
-func (c *Cell) slot(i int) *[format.SlotSize]byte {
-	return (*[format.SlotSize]byte)(c.data[i*format.SlotSize:])
-}
+func (c *Cell) slot(i int) []byte { return c.data[i*len(c.buf):][:len(c.buf)] }
+
+func (c *Cell) size() int { return format.Slots * len(c.buf) }
 
 // Own readies an opened cell for Store and Stage. Its last owner may have died before a flush, or
 // seen one fail, so no slot is known to be durable until all are written again.
@@ -120,7 +143,7 @@ func (c *Cell) Own() error {
 	if err := disk.Guard(c.data, func() { c.live, c.stable = c.olderOf(0), c.olderOf(firstStable) }); err != nil {
 		return c.fault(err)
 	}
-	if err := c.file.Rewrite(0, format.CellSize); err != nil {
+	if err := c.file.Rewrite(0, c.size()); err != nil {
 		return err
 	}
 	return c.Flush()
@@ -146,12 +169,12 @@ func (c *Cell) Stage(value []byte) error { return c.write(value, true) }
 func (c *Cell) write(value []byte, stable bool) error {
 	c.current.Generation++
 	slot := format.Slot{Identity: c.current.Identity, Generation: c.current.Generation, Value: value}
-	encoded := slot.Put(&c.buf)
+	encoded := slot.Put(c.buf)
 	return c.fault(disk.Guard(c.data, func() {
-		copy(c.slot(c.live)[:], encoded)
+		copy(c.slot(c.live), encoded)
 		c.live ^= 1
 		if stable {
-			copy(c.slot(c.stable)[:], encoded)
+			copy(c.slot(c.stable), encoded)
 			c.stable ^= 1
 		}
 	}))
@@ -165,7 +188,7 @@ func (c *Cell) fault(err error) error {
 }
 
 // Flush makes the staged value durable.
-func (c *Cell) Flush() error { return c.file.Flush(0, format.CellSize) }
+func (c *Cell) Flush() error { return c.file.Flush(0, c.size()) }
 
 // Close frees the cell without flushing it.
 func (c *Cell) Close() error { return c.file.Close() }

@@ -22,6 +22,8 @@ const (
 	segmentSuffix = ".seg"
 	// A file has draftSuffix until it is whole.
 	draftSuffix = ".new"
+	// StableName is the wide cell in which a Raft log keeps its term and vote.
+	StableName = "shale.stable"
 )
 
 // A folder is where one store's files lie.

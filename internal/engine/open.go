@@ -139,6 +139,15 @@ func (l *Log) create() (err error) {
 	}
 	id := format.Identity{Version: format.Version, Kind: l.cfg.Kind}
 	_, _ = rand.Read(id.Store[:]) // It never fails.
+	if l.cfg.Create != nil {
+		if err := l.cfg.Create(l.fs, l.dir, id); err != nil {
+			return err
+		}
+		// Or a power cut could keep the manifest's name and lose theirs.
+		if err := l.fs.SyncDir(l.dir); err != nil {
+			return err
+		}
+	}
 	empty := format.Manifest{Mark: noFile(0, 1), Sealed: true, FirstFile: 1, Front: 1, Clean: true}
 	var value [format.ManifestSize]byte
 	empty.Put(&value)

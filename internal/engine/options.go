@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -57,6 +58,9 @@ type Config struct {
 	Quota int64
 	// MaxMapped is how many files stay mapped for readers; 0 is a default that suits a log.
 	MaxMapped int
+	// Create, if set, makes the files that a new store has beside its log. It runs under the lock and
+	// before the manifest exists, so it may run again after a crash, and a store that lacks them is damaged.
+	Create func(fsys disk.FS, dir string, id format.Identity) error
 }
 
 // Resolve refuses options that make no sense, and fills in the defaults.

@@ -12,9 +12,14 @@ const (
 	SlotSize = 1024
 	CellSize = Slots * SlotSize
 	// MaxValue is the longest value of a cell.
-	MaxValue = SlotSize - slotHeaderSize - 8
+	MaxValue = SlotSize - slotFrameSize
+
+	// WideSlotSize and MaxWideValue take their place in a wide cell, which is a Raft log's stable store.
+	WideSlotSize = 16 << 10
+	MaxWideValue = WideSlotSize - slotFrameSize
 
 	slotHeaderSize = identitySize + 16
+	slotFrameSize  = slotHeaderSize + 8
 )
 
 // A Slot is one copy of a cell's value.
@@ -25,8 +30,8 @@ type Slot struct {
 }
 
 // Put encodes the slot into b, and returns the part of b that it takes.
-func (s *Slot) Put(b *[SlotSize]byte) []byte {
-	s.put(b[:])
+func (s *Slot) Put(b []byte) []byte {
+	s.put(b)
 	le.PutUint64(b[32:], s.Generation)
 	le.PutUint64(b[40:], uint64(len(s.Value)))
 	end := slotHeaderSize + copy(b[slotHeaderSize:], s.Value)
@@ -35,10 +40,10 @@ func (s *Slot) Put(b *[SlotSize]byte) []byte {
 }
 
 // ParseSlot returns the slot in b, if it is valid. Its value points into b.
-func ParseSlot(b *[SlotSize]byte) (Slot, bool) {
-	id, isOurs := parseIdentity(b[:])
+func ParseSlot(b []byte) (Slot, bool) {
+	id, isOurs := parseIdentity(b)
 	length := le.Uint64(b[40:])
-	if !isOurs || length > MaxValue {
+	if !isOurs || length > uint64(len(b)-slotFrameSize) {
 		return Slot{}, false
 	}
 	end := slotHeaderSize + int(length)
@@ -47,4 +52,4 @@ func ParseSlot(b *[SlotSize]byte) (Slot, bool) {
 }
 
 // SlotGeneration returns the generation in b, unchecked.
-func SlotGeneration(b *[SlotSize]byte) uint64 { return le.Uint64(b[32:]) }
+func SlotGeneration(b []byte) uint64 { return le.Uint64(b[32:]) }
