@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"regexp"
@@ -91,6 +92,7 @@ type plan struct {
 	rounds           int
 	duration         time.Duration
 	sustained, small bool
+	cold             bool
 }
 
 func (p plan) chosen() []job {
@@ -127,6 +129,11 @@ func (p plan) measure(ctx context.Context, j job) (result, error) {
 	for _, e := range j.entries {
 		r.Scores = append(r.Scores, score{System: e.system, Note: e.note})
 	}
+	if j.note == burst && !p.small && !p.cold {
+		if err := warmMemory(p.dir); err != nil {
+			return r, err
+		}
+	}
 	for round := range p.rounds {
 		for turn := range j.entries {
 			i := (round + turn) % len(j.entries) // Each round, another system goes first.
@@ -141,6 +148,22 @@ func (p plan) measure(ctx context.Context, j job) (result, error) {
 		r.Scores[i].Median = median(s.Rounds)
 	}
 	return r, nil
+}
+
+// warmMemory takes more page cache than any burst does, and gives it back. A virtual machine may
+// hand its free memory to the host, and whoever touches it next waits for the host, not the store.
+func warmMemory(dir string) (err error) {
+	f, err := os.CreateTemp(dir, "shale-peers-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close(), os.Remove(f.Name())) }()
+	if err := f.Truncate(5 << 30); err != nil {
+		return err
+	}
+	// A hole is read into the page cache, and the disk has no part in it.
+	_, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{f}, make([]byte, 1<<20))
+	return err
 }
 
 // try runs one round of one entry in a new folder.

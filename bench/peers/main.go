@@ -47,6 +47,7 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	flags.DurationVar(&p.duration, "duration", 400*time.Millisecond, "the length of one round")
 	flags.BoolVar(&p.sustained, "sustained", false, "also run the jobs that write gigabytes for 10 s or more")
 	flags.BoolVar(&p.small, "small", false, "shrink the data sets: shows that the jobs run, and measures nothing")
+	flags.BoolVar(&p.cold, "cold", false, "do not touch 5 GiB of memory before each burst, as a virtual machine needs")
 	list := flags.Bool("list", false, "print the jobs and their systems, and run none")
 	profile := flags.String("cpuprofile", "", "write a CPU profile, tagged by job and system, to this `file`")
 	raw := flags.String("json", "", "write the figure of every round to this `file`")

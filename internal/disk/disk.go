@@ -65,6 +65,9 @@ type File interface {
 	Close() error
 }
 
+// HugePage is the usual size of the pages that serve a Burst.
+const HugePage = 2 << 20
+
 // A Use is what is about to happen to a part of a File.
 type Use uint8
 

@@ -29,7 +29,11 @@ func (f *osFile) prepare(pages []byte, use Use) error {
 		advise(pages, unix.MADV_DONTNEED)
 	case Burst:
 		advise(f.mapping, unix.MADV_RANDOM, unix.MADV_HUGEPAGE)
-		advise(pages, unix.MADV_POPULATE_WRITE)
+		// From the far end. A writer that has caught up then clears pages of its own, where it would
+		// have waited for the one that is being cleared here.
+		for end := len(pages); end > 0; end -= HugePage {
+			advise(pages[max(end-HugePage, 0)&^(os.Getpagesize()-1):end], unix.MADV_POPULATE_WRITE)
+		}
 	case LargeFlushes, SmallFlushes:
 		// Without readahead, a fault brings in one small page.
 		advise(f.mapping, unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE)

@@ -6,7 +6,6 @@ import (
 )
 
 const (
-	hugePage = 2 << 20
 	// largeFlush is the size from which a flush's time goes into its data, not into metadata.
 	largeFlush = 256 << 10
 
@@ -57,14 +56,14 @@ func (l *Log) prepare() {
 		return
 	}
 	room := len(f.data) - tail.End
-	l.ready(f, tail.End, tail.End+min(window, room), use)
-	if room > tail.End && room > window {
-		return
+	var spare *file
+	if room <= max(tail.End, window) {
+		spare = l.pinSpare(tail.ID + 1)
+		defer l.unpin(spare)
 	}
-	spare := l.pinSpare(tail.ID + 1)
-	defer l.unpin(spare)
+	l.ready(f, tail.End, tail.End+min(window, room), use)
 	if spare != nil && room < window {
-		l.ready(spare, 0, max(window-room, format.Start), use)
+		l.ready(spare, 0, window-room, use)
 	}
 }
 
@@ -73,6 +72,9 @@ func (l *Log) ready(f *file, from, to int, use disk.Use) {
 	// A reused file has the small pages and the written blocks of its earlier life.
 	if from >= to || f.reused && use == disk.SmallFlushes {
 		return
+	}
+	if use == disk.Burst && len(f.data) > disk.HugePage {
+		from, to = from&^(disk.HugePage-1), int(roundUp(int64(to), disk.HugePage))
 	}
 	f.ready = to
 	if err := f.Prepare(from, to, use); err != nil {

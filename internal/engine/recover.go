@@ -249,7 +249,7 @@ func (l *Log) reopen() error {
 	// Nor does one that was readied for bursts, whose huge pages would slow each small flush.
 	always := l.opts.Sync == SyncAlways
 	cut := l.recovery.Unclean || l.state.Front > l.tail.Next || l.active == nil && !l.state.Sealed ||
-		l.active != nil && always && !l.state.SyncAlways && len(l.active.data) >= hugePage
+		l.active != nil && always && !l.state.SyncAlways && len(l.active.data) >= disk.HugePage
 	if cut {
 		if l.state.Front > l.tail.Next {
 			l.tail.Salt, l.tail.First, l.tail.Next = 0, l.state.Front, l.state.Front
