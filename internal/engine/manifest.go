@@ -14,6 +14,27 @@ func (l *Log) save() error {
 	return nil
 }
 
+// Witness notes that a cell beside the log has flushed its value. It costs no flush of its own.
+func (l *Log) Witness(c *Cell) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refusal != nil {
+		return l.refusal
+	}
+	l.state.Witness = c.current.Generation
+	return l.save()
+}
+
+// Vouch returns a CorruptError if a cell is another store's, or older than it was at a Witness.
+func (l *Log) Vouch(c *Cell) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.Identity() != l.id || c.current.Generation < l.state.Witness {
+		return &CorruptError{File: c.path}
+	}
+	return nil
+}
+
 // commit runs change under mu, and makes the state that it leaves durable.
 func (l *Log) commit(change func()) error {
 	l.syncMu.Lock()

@@ -1,7 +1,7 @@
 package format
 
 // ManifestSize is the length of an encoded Manifest.
-const ManifestSize = extentSize + 48
+const ManifestSize = extentSize + 56
 
 // A Manifest is the value of a store's main cell. The kernel may write it at any moment, so it
 // never claims more than is already true.
@@ -20,6 +20,9 @@ type Manifest struct {
 	// Truncations counts the calls that dropped records from the back, and TruncatedAt is the first
 	// record that the last one dropped. They tell a follower what it may no longer read.
 	Truncations, TruncatedAt uint64
+	// Witness is a generation that the store's other cell, if it has one, has made durable.
+	// A cell that is found behind it is an old copy.
+	Witness uint64
 	// Clean says that the store was closed, and that nothing was written behind Mark.
 	Clean bool
 	// SyncAlways says that the writer shows no record behind Mark, so a follower must not.
@@ -42,6 +45,7 @@ func (m *Manifest) Put(b *[ManifestSize]byte) {
 	le.PutUint64(b[72:], m.Truncations)
 	le.PutUint64(b[80:], m.TruncatedAt)
 	le.PutUint64(b[88:], flagIf(m.Sealed, flagSealed)|flagIf(m.Clean, flagClean)|flagIf(m.SyncAlways, flagSyncAlways))
+	le.PutUint64(b[96:], m.Witness)
 }
 
 func flagIf(set bool, flag uint64) uint64 {
@@ -65,6 +69,7 @@ func ParseManifest(b []byte) (Manifest, bool) {
 		Front:       le.Uint64(b[64:]),
 		Truncations: le.Uint64(b[72:]),
 		TruncatedAt: le.Uint64(b[80:]),
+		Witness:     le.Uint64(b[96:]),
 		Sealed:      flags&flagSealed != 0,
 		Clean:       flags&flagClean != 0,
 		SyncAlways:  flags&flagSyncAlways != 0,
