@@ -67,3 +67,13 @@ func (q *Queue) Sync() error { return q.log.Sync() }
 
 // Close syncs the queue and frees all that it holds. Waiting calls end with [segment.ErrClosed].
 func (q *Queue) Close() error { return q.log.Close() }
+
+// AddAsync is AddBatch that does not wait for its sync, and returns the number of the last item.
+func (q *Queue) AddAsync(items ...[]byte) (last uint64, err error) {
+	first, _, err := q.log.Write(items, engine.WriteOptions{Async: true})
+	if err != nil {
+		return 0, err
+	}
+	q.log.StartSync()
+	return first + uint64(len(items)) - 1, nil
+}

@@ -1,0 +1,30 @@
+package command
+
+import (
+	"io"
+	"os"
+	"strconv"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// appendPrintable appends data, with Go's escapes for all that a terminal would not simply show.
+func appendPrintable(text, data []byte) []byte {
+	for len(data) > 0 {
+		r, size := utf8.DecodeRune(data)
+		if r == '\t' || strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			text = append(text, data[:size]...)
+		} else {
+			quoted := strconv.Quote(string(data[:size]))
+			text = append(text, quoted[1:len(quoted)-1]...)
+		}
+		data = data[size:]
+	}
+	return text
+}
