@@ -34,6 +34,9 @@ type FS interface {
 	// Create makes a private file of zeros whose space is reserved. It fails if the name is taken,
 	// and leaves no file when it fails.
 	Create(path string, size int) (File, error)
+	// CreateUnnamed is Create of a file that ends with Close or with the process. It lies in the
+	// folder of path, and has that name only where the system cannot do without one.
+	CreateUnnamed(path string, size int) (File, error)
 	// Open maps the whole of an existing file.
 	Open(path string, writable bool) (File, error)
 	// ReadStart fills p from the start of a file, or returns io.ErrUnexpectedEOF.

@@ -109,3 +109,17 @@ func TestLockStopsASecondHolderInTheSameProcess(t *testing.T) {
 		}
 	})
 }
+
+func TestUnnamedFileLeavesNothing(t *testing.T) {
+	onBothDisks(t, func(t *testing.T, fsys disk.FS, path func(string) string) {
+		f, err := fsys.CreateUnnamed(path("scratch"), 8192)
+		check(t, err)
+		f.Bytes()[8191] = 1
+		check(t, f.Close())
+		if names, err := fsys.List(path(".")); err != nil || len(names) > 0 {
+			t.Fatalf("the folder holds %q: %v", names, err)
+		}
+		_, err = fsys.CreateUnnamed(path("absent/scratch"), 8192)
+		wantErr(t, err, fs.ErrNotExist)
+	})
+}

@@ -46,15 +46,31 @@ func (osFS) Create(path string, size int) (File, error) {
 	if err != nil {
 		return nil, classify(err)
 	}
+	mapped, err := mapNew(f, size)
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return mapped, nil
+}
+
+func (osFS) CreateUnnamed(path string, size int) (File, error) {
+	f, err := openUnnamed(path)
+	if err != nil {
+		return nil, classify(err)
+	}
+	return mapNew(f, size)
+}
+
+// mapNew gives an empty file its space and maps it, or else closes it.
+func mapNew(f *os.File, size int) (mapped File, err error) {
 	if err = reserve(f, size); errors.Is(err, errors.ErrUnsupported) {
 		err = writeZeros(f, size)
 	}
-	var mapped File
 	if err == nil {
 		mapped, err = mapFile(f, true)
 	}
 	if err != nil {
-		return nil, errors.Join(classify(err), f.Close(), os.Remove(path))
+		return nil, errors.Join(classify(err), f.Close())
 	}
 	return mapped, nil
 }

@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +14,15 @@ func reserve(f *os.File, size int) error {
 			return os.NewSyscallError("fallocate", err)
 		}
 	}
+}
+
+// openUnnamed leaves no moment at which a kill would strand the file, on the file systems that
+// have O_TMPFILE. On the others, and for any other error, the second try has the last word.
+func openUnnamed(path string) (*os.File, error) {
+	if f, err := openFile(filepath.Dir(path), os.O_RDWR|os.O_EXCL|unix.O_TMPFILE); err == nil {
+		return f, nil
+	}
+	return openAndUnlink(path)
 }
 
 func (f *osFile) flush(pages []byte) error {

@@ -16,6 +16,17 @@ func openFile(path string, flag int) (*os.File, error) {
 	return os.OpenFile(path, flag|unix.O_NONBLOCK, 0o600)
 }
 
+func openAndUnlink(path string) (*os.File, error) {
+	f, err := openFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(path); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
 func rename(from, to string) error { return os.Rename(from, to) }
 
 func remove(path string) error { return os.Remove(path) }

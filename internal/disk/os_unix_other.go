@@ -3,8 +3,12 @@
 package disk
 
 import (
+	"os"
+
 	"golang.org/x/sys/unix"
 )
+
+func openUnnamed(path string) (*os.File, error) { return openAndUnlink(path) }
 
 // flush follows msync with File.Sync, which alone empties the drive's cache on macOS (it uses
 // F_FULLFSYNC) and alone covers the file's size.

@@ -18,6 +18,15 @@ const shareAll = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FI
 // openFile shares the right to delete, which package os does not. Without it a reader, also one in
 // another process, would keep the writer from renaming or removing the file.
 func openFile(path string, flag int) (*os.File, error) {
+	return openWith(path, flag, windows.FILE_ATTRIBUTE_NORMAL)
+}
+
+// openUnnamed has the system delete the file with its last handle, also when the process is killed.
+func openUnnamed(path string) (*os.File, error) {
+	return openWith(path, os.O_RDWR|os.O_CREATE, windows.FILE_ATTRIBUTE_TEMPORARY|windows.FILE_FLAG_DELETE_ON_CLOSE)
+}
+
+func openWith(path string, flag int, attributes uint32) (*os.File, error) {
 	access, creation := uint32(windows.GENERIC_READ), uint32(windows.OPEN_EXISTING)
 	if flag&os.O_RDWR != 0 {
 		access |= windows.GENERIC_WRITE
@@ -29,7 +38,7 @@ func openFile(path string, flag int) (*os.File, error) {
 	name, err := wide(path)
 	if err == nil {
 		err = patiently(func() (err error) {
-			handle, err = windows.CreateFile(name, access, shareAll, nil, creation, windows.FILE_ATTRIBUTE_NORMAL, 0)
+			handle, err = windows.CreateFile(name, access, shareAll, nil, creation, attributes, 0)
 			return err
 		})
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"math"
+	"path/filepath"
 	"sync"
 
 	"github.com/shale/shale/internal/disk"
@@ -138,9 +139,10 @@ func (l *Log) appended() {
 }
 
 // explainFault names the likely cause of a fault on a write to a file.
-func (l *Log) explainFault(id uint64) error {
-	path := l.SegmentPath(id)
-	if free, err := l.fs.Free(l.dir); err == nil && free < disk.HugePage {
+func (l *Log) explainFault(id uint64) error { return explainWriteFault(l.fs, l.SegmentPath(id)) }
+
+func explainWriteFault(fsys disk.FS, path string) error {
+	if free, err := fsys.Free(filepath.Dir(path)); err == nil && free < disk.HugePage {
 		return fmt.Errorf("write %q: %w", path, ErrNoSpace)
 	}
 	return fmt.Errorf("write %q: %w: it was cut short, or its device failed", path, disk.ErrFault)

@@ -201,6 +201,17 @@ func (d fileSystem) Create(path string, size int) (f disk.File, err error) {
 	return f, err
 }
 
+func (d fileSystem) CreateUnnamed(path string, size int) (f disk.File, err error) {
+	err = d.at("CreateUnnamed", path, func(e entry, id inode) (err error) {
+		if id, err = d.create(e, id, newFile(size)); err == nil {
+			f, err = d.open(path, id)
+			d.move(id, e, entry{})
+		}
+		return err
+	})
+	return f, err
+}
+
 func (d fileSystem) Open(path string, _ bool) (f disk.File, err error) {
 	err = d.on("Open", path, func(_ entry, id inode, n *node) (err error) {
 		if n.folder {
