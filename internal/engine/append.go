@@ -112,15 +112,17 @@ func (l *Log) put(b *batch) (first uint64, at Pos, err error) {
 // fill writes the batch behind e, and grows e once all of it is there.
 func (b *batch) fill(data []byte, e *format.Extent) error {
 	return disk.Guard(data, func() {
-		off, ordinal, length := e.End, uint32(e.Next-e.First), 0
-		for i, payload := range b.records {
-			format.PutRecord(data, off, e.Salt, ordinal+uint32(i), i+1 < len(b.records), b.sums[i], payload)
-			off += format.RecordSize(len(payload))
-			length += len(payload)
+		if len(b.records) == 1 { // Without the loop, a small append is a tenth faster.
+			format.PutRecord(data, e.End, e.Salt, uint32(e.Next-e.First), false, b.sums[0], b.records[0])
+			e.Add(len(b.records[0]))
+			return
 		}
-		e.Next += uint64(len(b.records))
-		e.End = off
-		e.Bytes += uint64(length)
+		grown := *e
+		for i, payload := range b.records {
+			format.PutRecord(data, grown.End, e.Salt, uint32(grown.Next-e.First), i+1 < len(b.records), b.sums[i], payload)
+			grown.Add(len(payload))
+		}
+		*e = grown
 	})
 }
 

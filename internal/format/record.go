@@ -81,14 +81,23 @@ func PutRecord(file []byte, off int, salt uint64, ordinal uint32, more bool, sum
 	if more {
 		fields |= flagMore << 56
 	}
-	header, body := file[off:off+RecordHeaderSize], file[off+RecordHeaderSize:]
-	for len(payload) > piece {
-		copy(body, payload[:piece])
-		body, payload = body[piece:], payload[piece:]
+	checks := uint64(sum) | uint64(headerCheck(fields, sum, off, salt))<<32
+	record := file[off : off+RecordHeaderSize+len(payload)]
+	header := (*[RecordHeaderSize]byte)(record)
+	if len(payload) > piece {
+		copyInPieces(record[RecordHeaderSize:], payload)
+	} else {
+		copy(record[RecordHeaderSize:], payload)
 	}
-	copy(body[:len(payload)], payload)
-	le.PutUint64(header, fields)
-	le.PutUint64(header[8:], uint64(sum)|uint64(headerCheck(fields, sum, off, salt))<<32)
+	le.PutUint64(header[:], fields)
+	le.PutUint64(header[8:], checks)
+}
+
+//go:noinline
+func copyInPieces(to, from []byte) {
+	for part := range slices.Chunk(from, piece) {
+		to = to[copy(to, part):]
+	}
 }
 
 // ParseRecord returns the header at off, if it passes its check and its record lies within file.
