@@ -124,7 +124,8 @@ func harms(rng *rand.Rand, files, old map[string][]byte) []Harm {
 		for _, kind := range []string{"grow", "zero", "garble", "delete"} {
 			whole = append(whole, Harm{Kind: kind, File: name})
 		}
-		if old[name] != nil && !bytes.Equal(old[name], data) {
+		// A store of one file, put back, is just the store as it was.
+		if len(names) > 1 && old[name] != nil && !bytes.Equal(old[name], data) {
 			whole = append(whole, Harm{Kind: "stale", File: name})
 		}
 		for _, other := range names {

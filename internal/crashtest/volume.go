@@ -18,7 +18,7 @@ type Volume struct {
 	mounted bool
 }
 
-// NewVolume makes and mounts an "ext4" of at least 16 MiB or an "xfs" of at least 300 MiB.
+// NewVolume makes and mounts an "ext3" or "ext4" of at least 16 MiB, or an "xfs" of at least 300.
 // It skips the test, saying why, where it cannot.
 func NewVolume(t *testing.T, kind string, size int64) *Volume {
 	t.Helper()
