@@ -110,9 +110,13 @@ func (l *Log) keepHouse() {
 		return
 	}
 	_ = l.commitIf(func() bool { return l.unsaved }) // A failure is logged, and each later write reports it.
-	if !busy {
-		l.rollMu.Lock()
-		defer l.rollMu.Unlock()
-		l.shrink(idleTail)
+	if busy {
+		l.reclaimMu.Lock()
+		defer l.reclaimMu.Unlock()
+		l.sweepAgain()
+		return
 	}
+	l.rollMu.Lock()
+	defer l.rollMu.Unlock()
+	l.shrink(idleTail)
 }

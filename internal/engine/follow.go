@@ -24,7 +24,13 @@ func (l *Log) startFollowing() error {
 	}
 	// After a power cut, acknowledged records can lie behind the mark. They must not be missed, and
 	// must not be shown before they are durable, so the follower flushes them itself.
-	return l.settle(mark, ids)
+	if err := l.settle(mark); err != nil {
+		return err
+	}
+	if err := l.reload(); err != nil || !l.state.Failed {
+		return err
+	}
+	return l.enter(l.state.Mark, l.state.Sealed)
 }
 
 // refreshFor brings a follower up to date, as far as the records before end. It needs mu.

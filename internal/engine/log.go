@@ -104,6 +104,8 @@ func (l *Log) fail(cause error) error {
 		if !l.closed {
 			l.refusal = l.failure
 		}
+		l.state.Failed = true
+		_ = l.store() // It may be the manifest that has failed.
 		l.grown.broadcast()
 		l.group.flushed.broadcast()
 	}

@@ -4,14 +4,18 @@ import "github.com/shale/shale/internal/format"
 
 // save makes state survive the process's death now, and a power cut within a tick. It needs mu.
 func (l *Log) save() error {
-	var value [format.ManifestSize]byte
-	l.state.Put(&value)
-	if err := l.manifest.Store(value[:]); err != nil {
+	if err := l.store(); err != nil {
 		return l.fail(err)
 	}
 	l.unsaved = true
 	l.markBusy()
 	return nil
+}
+
+func (l *Log) store() error {
+	var value [format.ManifestSize]byte
+	l.state.Put(&value)
+	return l.manifest.Store(value[:])
 }
 
 // Witness notes that a cell beside the log has flushed its value. It costs no flush of its own.

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/shale/shale/internal/format"
 )
@@ -144,15 +145,13 @@ func (l *Log) shrink(keep int) {
 		l.dropSpare()
 	}
 	l.mu.Lock()
-	leftovers := l.unswept
 	if l.supply.recycled != 0 {
-		leftovers = append(leftovers, l.supply.recycled)
+		l.unswept = append(l.unswept, l.supply.recycled)
 	}
-	l.unswept, l.supply.recycled = nil, 0
+	l.supply.recycled = 0
 	l.mu.Unlock()
-	for _, id := range leftovers {
-		if !l.remove(id) {
-			l.unswept = append(l.unswept, id)
-		}
-	}
+	l.sweepAgain()
 }
+
+// sweepAgain removes the dead files that are left over. It needs reclaimMu.
+func (l *Log) sweepAgain() { l.unswept = slices.DeleteFunc(l.unswept, l.remove) }

@@ -42,7 +42,7 @@ func (l *Log) recover() error {
 	if err := l.manifest.Own(); err != nil {
 		return err
 	}
-	if err := l.settle(mark, ids); err != nil {
+	if err := l.settle(mark); err != nil {
 		return err
 	}
 	if err := l.reopen(); err != nil {
@@ -73,6 +73,11 @@ func (l *Log) findEnd(ids []uint64) error {
 	}
 	// The mark's file was synced, so what is wrong with it is damage and not the end of the log.
 	damaged := !l.state.Sealed && l.active == nil
+	if damaged {
+		if err := l.extendWithoutHeader(); err != nil {
+			return err
+		}
+	}
 	if err := l.chase(); err != nil {
 		return err
 	}
@@ -91,13 +96,38 @@ func (l *Log) findEnd(ids []uint64) error {
 		if !h.valid || h.Epoch < l.state.Epoch || h.Epoch == l.state.Epoch && !behindDamage {
 			continue
 		}
-		if h.Prev.Salt == 0 { // The log was reset here.
+		// The log was reset here, or to lower numbers in a file that has been reclaimed since.
+		if h.Prev.Salt == 0 || h.Epoch > l.state.Epoch && h.Prev.Next < l.state.Front {
 			l.state.FirstFile, l.state.Front = id, h.Prev.Next
 		}
 		l.state.Epoch = h.Epoch
 		if err := errors.Join(l.enter(h.Extent(), false), l.chase()); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// extendWithoutHeader keeps the records behind the mark in a file whose header is damaged.
+// The manifest's copy of the salt vouches for them.
+func (l *Log) extendWithoutHeader() error {
+	if h, err := l.readHead(l.tail.ID); err != nil || h.valid {
+		return err
+	}
+	f, err := l.openFile(l.tail, false)
+	if err != nil {
+		return unlessAbsent(err)
+	}
+	return errors.Join(l.extendTail(f), f.unpin())
+}
+
+// extendTail moves the tail over each whole batch behind it in its file.
+func (l *Log) extendTail(f *file) (err error) {
+	if fault := disk.Guard(f.data, func() { err = extend(&l.tail, f.data) }); fault != nil {
+		err = fault
+	}
+	if err != nil {
+		return fmt.Errorf("read %q: %w", l.SegmentPath(l.tail.ID), err)
 	}
 	return nil
 }
@@ -133,12 +163,8 @@ func (l *Log) enter(e format.Extent, sealed bool) error {
 func (l *Log) chase() error {
 	for {
 		if l.active != nil {
-			var err error
-			if fault := disk.Guard(l.active.data, func() { err = extend(&l.tail, l.active.data) }); fault != nil {
-				err = fault
-			}
-			if err != nil {
-				return fmt.Errorf("read %q: %w", l.SegmentPath(l.tail.ID), err)
+			if err := l.extendTail(l.active); err != nil {
+				return err
 			}
 		}
 		h, err := l.readHead(l.tail.ID + 1)
@@ -203,9 +229,13 @@ func (l *Log) assess(mark format.Extent, strays []uint64) error {
 }
 
 // settle makes what was found behind the mark durable before anybody reads it or builds on it.
-func (l *Log) settle(mark format.Extent, ids []uint64) error {
+func (l *Log) settle(mark format.Extent) error {
 	if l.tail == mark {
 		return nil
+	}
+	ids, err := l.segments() // Anew, since a follower may have chased the writer into a new file.
+	if err != nil {
+		return err
 	}
 	chain := l.chain()
 	for _, id := range ids {
@@ -260,7 +290,7 @@ func (l *Log) reopen() error {
 		}
 	}
 	err := l.commit(func() {
-		l.state.Clean, l.state.SyncAlways = false, always
+		l.state.Clean, l.state.Failed, l.state.SyncAlways = false, false, always
 		if cut {
 			l.state.Mark, l.state.Sealed = l.tail, true
 			l.state.Epoch++

@@ -27,13 +27,16 @@ type Manifest struct {
 	Clean bool
 	// SyncAlways says that the writer shows no record behind Mark, so a follower must not.
 	SyncAlways bool
+	// Failed says that a sync failed, so no flush proves that a record behind Mark is durable.
+	Failed bool
 }
 
 const (
 	flagSealed = 1 << iota
 	flagClean
 	flagSyncAlways
-	manifestFlags = flagSealed | flagClean | flagSyncAlways
+	flagFailed
+	manifestFlags = flagSealed | flagClean | flagSyncAlways | flagFailed
 )
 
 // Put encodes the manifest.
@@ -44,7 +47,7 @@ func (m *Manifest) Put(b *[ManifestSize]byte) {
 	le.PutUint64(b[64:], m.Front)
 	le.PutUint64(b[72:], m.Truncations)
 	le.PutUint64(b[80:], m.TruncatedAt)
-	le.PutUint64(b[88:], flagIf(m.Sealed, flagSealed)|flagIf(m.Clean, flagClean)|flagIf(m.SyncAlways, flagSyncAlways))
+	le.PutUint64(b[88:], flagIf(m.Sealed, flagSealed)|flagIf(m.Clean, flagClean)|flagIf(m.SyncAlways, flagSyncAlways)|flagIf(m.Failed, flagFailed))
 	le.PutUint64(b[96:], m.Witness)
 }
 
@@ -73,6 +76,7 @@ func ParseManifest(b []byte) (Manifest, bool) {
 		Sealed:      flags&flagSealed != 0,
 		Clean:       flags&flagClean != 0,
 		SyncAlways:  flags&flagSyncAlways != 0,
+		Failed:      flags&flagFailed != 0,
 	}
 	hasFile := m.FirstFile <= mark.ID
 	isEmpty := m.FirstFile == mark.ID+1 && m.Sealed && m.Front >= mark.Next

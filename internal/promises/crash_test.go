@@ -45,7 +45,7 @@ func TestLogOnAFullDisk(t *testing.T) {
 			func(l *segment.Log, r *crashtest.Run) error {
 				first, next := l.Bounds()
 				middle := (first + next) / 2
-				if err := r.Do(dropFrom(r, crashtest.State{}, middle, next), crashtest.Durable, func() error { return l.TruncateBack(middle) }); err != nil {
+				if err := truncateBack(l, r, middle); err != nil {
 					return err
 				}
 				return r.Do(frontAt(middle), crashtest.Cached, func() error { return l.TruncateFront(middle) })

@@ -151,10 +151,10 @@ func smallFilesSubject() crashtest.Subject[*segment.Log] {
 			change[key(next+uint64(i))] = crashtest.Digest(data)
 		}
 		err := r.Do(change, crashtest.Durable, func() error { _, err := l.AppendBatch(records); return err })
-		if err != nil || next%2 == 0 {
+		if err != nil {
 			return err
 		}
-		return r.Do(crashtest.State{key(next + 3): ""}, crashtest.Durable, func() error { return l.TruncateBack(next + 3) })
+		return truncateBack(l, r, next+3)
 	}
 	return s
 }
@@ -166,7 +166,12 @@ func TestDamageToALogIsNamedAndStaysLocal(t *testing.T) {
 		s.Steps, s.Step = 24, func(l *segment.Log, r *crashtest.Run) error { return appendSome(l, r, segment.SyncAlways) }
 		s.Damage(t, judgeLog)
 	})
-	t.Run("truncated and reset", func(t *testing.T) { logSubject(segment.SyncAlways).Damage(t, judgeLog) })
+	t.Run("truncated", func(t *testing.T) {
+		s := logSubject(segment.SyncAlways)
+		s.Step = func(l *segment.Log, r *crashtest.Run) error { return appendOrTruncate(l, r, segment.SyncAlways) }
+		s.Damage(t, judgeLog)
+	})
+	t.Run("reset", func(t *testing.T) { resetSubject(segment.SyncAlways).Damage(t, judgeLog) })
 }
 
 func TestDamageNeitherJamsAQueueNorStopsReclaiming(t *testing.T) {

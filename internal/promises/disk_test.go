@@ -25,7 +25,7 @@ func TestFileCutShortUnderItsMappingIsAnError(t *testing.T) {
 			for _, length := range []int64{0, 100, 4096, 10_000} {
 				dir := crashtest.TempDir(t)
 				l := open(t, dir, options(mode))
-				follower := open(t, dir, segment.Options{ReadOnly: true})
+				follower := open(t, dir, readOnly)
 				appendNumbered(t, l, 100, size)
 				for _, log := range []*segment.Log{l, follower} {
 					wantNumbered(t, log, 1, 101, size)

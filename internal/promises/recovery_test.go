@@ -257,7 +257,7 @@ func TestNobodySeesWhatACrashCouldTakeBack(t *testing.T) {
 			}
 			group.Go(func() { errs[writers] = look(p.Log) })
 			group.Go(func() {
-				follower, err := segment.Open(p.dir, segment.Options{ReadOnly: true})
+				follower, err := segment.Open(p.dir, readOnly)
 				if err == nil {
 					err = errors.Join(look(follower), follower.Close())
 				}
@@ -269,4 +269,17 @@ func TestNobodySeesWhatACrashCouldTakeBack(t *testing.T) {
 	}
 	s.Cuts(t)
 	s.Failures(t)
+}
+
+func TestOldManifestDoesNotHideRecordsFromAfterAReset(t *testing.T) {
+	const size = 40 << 10
+	d := newDisk(t)
+	l := open(t, d.Path("log"), options(segment.SyncAlways))
+	check(t, l.Reset(100))
+	old := d.Snapshot().Files()["log/shale.manifest"]
+	check(t, l.Reset(1))
+	appendNumbered(t, l, 5, size)
+	check(t, l.TruncateFront(3), l.Close())
+	files := with(d.Snapshot().Files(), "log/shale.manifest", func([]byte) []byte { return old })
+	wantNumbered(t, open(t, mount(t, simdisk.ImageOf(files)).Path("log"), options(segment.SyncAlways)), 3, 6, size)
 }

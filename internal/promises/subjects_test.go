@@ -29,6 +29,8 @@ func options(mode segment.SyncMode) segment.Options {
 	return segment.Options{Sync: mode, SegmentSize: 64 << 10, Logger: slog.New(slog.DiscardHandler)}
 }
 
+var readOnly = segment.Options{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)}
+
 func level(mode segment.SyncMode) crashtest.Level {
 	if mode == segment.SyncAlways {
 		return crashtest.Durable
@@ -138,22 +140,32 @@ func logSubject(mode segment.SyncMode) crashtest.Subject[*segment.Log] {
 		Lane:   frontLane,
 		Hidden: beforeFront,
 		Step: func(l *segment.Log, r *crashtest.Run) error {
-			first, next := l.Bounds()
-			seq := first + r.Uint64N(next-first+1)
-			switch op := r.IntN(40); {
-			case op < 6:
-				seq = max(seq, next-r.Uint64N(next-first+1))
-				return r.Do(frontAt(seq), crashtest.Cached, func() error { return l.TruncateFront(seq) })
-			case op < 9:
-				return r.Do(dropFrom(r, crashtest.State{}, seq, next), crashtest.Durable, func() error { return l.TruncateBack(seq) })
-			case op < 10:
+			if r.IntN(40) == 0 {
 				return reset(l, r)
-			case op < 12:
-				return r.Sync(l.Sync)
 			}
-			return appendSome(l, r, mode)
+			return appendOrTruncate(l, r, mode)
 		},
 	}
+}
+
+func appendOrTruncate(l *segment.Log, r *crashtest.Run, mode segment.SyncMode) error {
+	first, next := l.Bounds()
+	seq := first + r.Uint64N(next-first+1)
+	switch op := r.IntN(40); {
+	case op < 6:
+		seq = max(seq, next-r.Uint64N(next-first+1))
+		return r.Do(frontAt(seq), crashtest.Cached, func() error { return l.TruncateFront(seq) })
+	case op < 9:
+		return truncateBack(l, r, seq)
+	case op < 11:
+		return r.Sync(l.Sync)
+	}
+	return appendSome(l, r, mode)
+}
+
+func truncateBack(l *segment.Log, r *crashtest.Run, seq uint64) error {
+	_, next := l.Bounds()
+	return r.Do(dropFrom(r, crashtest.State{}, seq, next), crashtest.Durable, func() error { return l.TruncateBack(seq) })
 }
 
 func reset(l *segment.Log, r *crashtest.Run) error {

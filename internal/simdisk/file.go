@@ -1,6 +1,7 @@
 package simdisk
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
@@ -14,17 +15,19 @@ import (
 // real one does: a touch after the last Close faults, and the race detector lets a flush or a
 // follower read beside the writer.
 type mapping struct {
-	memory mmap.MMap
-	path   string
-	opens  int
+	memory   mmap.MMap
+	path     string
+	opens    int
+	failures int // of flushes; as on Linux, each is reported once to every file that was open
 }
 
 type file struct {
-	d      *Disk
-	id     inode
-	path   string
-	bytes  []byte
-	closed bool
+	d        *Disk
+	id       inode
+	path     string
+	bytes    []byte
+	closed   bool
+	failures int // that it was told of
 }
 
 func (d *Disk) open(path string, id inode) (disk.File, error) {
@@ -39,7 +42,7 @@ func (d *Disk) open(path string, id inode) (disk.File, error) {
 		d.mapped[id] = m
 	}
 	m.opens++
-	return &file{d: d, id: id, path: path, bytes: m.memory[:n.size:n.size]}, nil
+	return &file{d: d, id: id, path: path, failures: m.failures, bytes: m.memory[:n.size:n.size]}, nil
 }
 
 func (f *file) Bytes() []byte { return f.bytes }
@@ -62,17 +65,25 @@ func (f *file) on(op string, from, to int, do func(n *node, from, to int, verdic
 }
 
 func (f *file) Flush(from, to int) error {
-	return f.on("Flush", from, to, func(n *node, from, to int, verdict error) {
+	var earlier error
+	err := f.on("Flush", from, to, func(n *node, from, to int, verdict error) {
 		if !errors.Is(verdict, ErrSkip) {
 			f.flush(n, from, to, verdict != nil)
 		}
+		if m := f.d.mapped[f.id]; f.failures != m.failures {
+			f.failures, earlier = m.failures, ErrIO
+		}
 	})
+	return cmp.Or(err, pathError("Flush", f.path, earlier))
 }
 
 func (f *file) flush(n *node, from, to int, fails bool) {
 	f.d.observe(f.id, from, to)
 	n.flush(from, to, fails)
 	f.d.snapshot = nil
+	if fails {
+		f.d.mapped[f.id].failures++
+	}
 }
 
 // Prepare promises nothing when it succeeds. When it fails, the flush that it made has failed.
