@@ -61,15 +61,21 @@ type File interface {
 	// Rewrite makes the next Flush write Bytes()[from:to] of a writable file, changed or not.
 	// After a failed flush the kernel keeps the pages, but takes them for written.
 	Rewrite(from, to int) error
-	// Prepare readies Bytes()[from:to] for a use, and changes none of them.
-	// It is a hint, and fails only if a flush that it made failed.
-	Prepare(from, to int, use Use) error
+	// Prepare is a hint that readies Bytes()[from:to] for a use. It changes none of them.
+	Prepare(from, to int, use Use)
+	// Blank readies a part of a new file, which is all zeros and not yet in use, for flushes of
+	// about the given size. It promises nothing, and fails only if the device does.
+	Blank(from, to, flushSize int) error
 	// Close unmaps and closes the file. It makes nothing durable.
 	Close() error
 }
 
-// HugePage is the usual size of the pages that serve a Burst.
-const HugePage = 2 << 20
+const (
+	// HugePage is the usual size of the pages that serve a Burst.
+	HugePage = 2 << 20
+	// LargeFlush is the size from which a flush's time goes into its data, not into metadata.
+	LargeFlush = 256 << 10
+)
 
 // A Use is what is about to happen to a part of a File.
 type Use uint8
@@ -77,11 +83,9 @@ type Use uint8
 const (
 	// Burst is writes that are seldom flushed. They want few, huge pages, mapped ahead.
 	Burst Use = iota
-	// LargeFlushes is writes that are flushed in large pieces. They want pages mapped ahead.
-	LargeFlushes
-	// SmallFlushes is writes that are flushed in small pieces. A flush writes a dirty page whole,
-	// so they want small pages, on blocks that were written before and need no change to metadata.
-	SmallFlushes
+	// Flushes is writes that are flushed often. A flush writes a dirty page whole, so they want
+	// small pages, mapped ahead.
+	Flushes
 	// Idle is nothing: the part need not stay in the process's memory.
 	Idle
 )

@@ -45,9 +45,10 @@ func TestFileIsSharedAndFlushedInAnyRange(t *testing.T) {
 		check(t, err)
 		r, err := fsys.Open(path("f"), false)
 		check(t, err)
+		check(t, w.Blank(0, 200_000, 10_000))
 		w.Bytes()[70_001] = 7
-		for _, use := range []disk.Use{disk.Burst, disk.LargeFlushes, disk.SmallFlushes, disk.Idle} {
-			check(t, w.Prepare(70_001, 100_000, use))
+		for _, use := range []disk.Use{disk.Burst, disk.Flushes, disk.Idle} {
+			w.Prepare(70_001, 100_000, use)
 		}
 		for _, f := range []disk.File{w, r} {
 			check(t, f.Flush(70_001, 70_002), f.Flush(0, 0), f.Flush(0, 200_000))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"math/bits"
 	"os"
 
 	"github.com/edsrzf/mmap-go"
@@ -64,7 +65,7 @@ func (osFS) CreateUnnamed(path string, size int) (File, error) {
 // mapNew gives an empty file its space and maps it, or else closes it.
 func mapNew(f *os.File, size int) (mapped File, err error) {
 	if err = reserve(f, size); errors.Is(err, errors.ErrUnsupported) {
-		err = writeZeros(f, size)
+		err = writeZeros(f, 0, size, len(zeros)) // A sparse file would turn a full disk into a fault.
 	}
 	if err == nil {
 		mapped, err = mapFile(f, true)
@@ -75,12 +76,11 @@ func mapNew(f *os.File, size int) (mapped File, err error) {
 	return mapped, nil
 }
 
-// writeZeros claims a file's space where the file system cannot reserve it. A sparse file would
-// turn a full disk into a fault.
-func writeZeros(f *os.File, size int) error {
-	zeros := make([]byte, 64<<10)
-	for ; size > 0; size -= len(zeros) {
-		if _, err := f.Write(zeros[:min(size, len(zeros))]); err != nil {
+var zeros [64 << 10]byte
+
+func writeZeros(f *os.File, from, to, piece int) error {
+	for ; from < to; from += piece {
+		if _, err := f.WriteAt(zeros[:min(to-from, piece)], int64(from)); err != nil {
 			return err
 		}
 	}
@@ -181,12 +181,22 @@ func (f *osFile) Rewrite(from, to int) error {
 //go:noinline
 func store(to *byte, value byte) { *to = value }
 
-func (f *osFile) Prepare(from, to int, use Use) error {
-	pages := f.pages(from, to)
-	if len(pages) == 0 {
-		return nil
+func (f *osFile) Prepare(from, to int, use Use) {
+	if pages := f.pages(from, to); len(pages) > 0 {
+		f.prepare(pages, use)
 	}
-	return f.wrap("flush", f.prepare(pages, use))
+}
+
+// Blank writes zeros, since the first write to a block that is only reserved changes metadata,
+// which would make each small flush two or three times as slow. The size of these writes becomes
+// the size of the pages in Linux's cache: larger ones are quicker to make, but flushed whole.
+func (f *osFile) Blank(from, to, flushSize int) error {
+	piece := min(max(1<<bits.Len(uint(flushSize))/4, 4<<10), len(zeros))
+	err := writeZeros(f.f, from, to, piece)
+	if err == nil && flushSize < LargeFlush {
+		err = f.Flush(from, to)
+	}
+	return classify(err)
 }
 
 // pages returns the mapping's part from the page boundary at or before from.

@@ -33,7 +33,7 @@ func (f *osFile) flush(pages []byte) error {
 	return unix.Msync(pages, unix.MS_SYNC)
 }
 
-func (f *osFile) prepare(pages []byte, use Use) error {
+func (f *osFile) prepare(pages []byte, use Use) {
 	switch use {
 	case Idle:
 		advise(pages, unix.MADV_DONTNEED)
@@ -44,15 +44,11 @@ func (f *osFile) prepare(pages []byte, use Use) error {
 		for end := len(pages); end > 0; end -= HugePage {
 			advise(pages[max(end-HugePage, 0)&^(os.Getpagesize()-1):end], unix.MADV_POPULATE_WRITE)
 		}
-	case LargeFlushes, SmallFlushes:
+	case Flushes:
 		// Without readahead, a fault brings in one small page.
 		advise(f.mapping, unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE)
 		advise(pages, unix.MADV_POPULATE_WRITE)
-		if use == SmallFlushes {
-			return f.writeBack()
-		}
 	}
-	return nil
 }
 
 // advise ignores errors: an older kernel refuses what it does not know, and is only slower.
@@ -60,15 +56,4 @@ func advise(pages []byte, advice ...int) {
 	for _, a := range advice {
 		_ = unix.Madvise(pages, a)
 	}
-}
-
-// writeBack writes the dirty pages through a descriptor of its own. Linux reports a failed write
-// once to each descriptor, and a Flush beside this one must not miss it.
-func (f *osFile) writeBack() error {
-	second, err := openFile(f.f.Name(), os.O_RDONLY)
-	if err != nil {
-		return nil // The file is gone or descriptors are short; later flushes are only slower.
-	}
-	defer second.Close()
-	return unix.Fdatasync(int(second.Fd()))
 }

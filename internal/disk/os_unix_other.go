@@ -24,11 +24,10 @@ func (f *osFile) flush(pages []byte) error {
 	return unlessUnsupported(f.f.Sync())
 }
 
-func (f *osFile) prepare(pages []byte, use Use) error {
+func (f *osFile) prepare(pages []byte, use Use) {
 	advice := unix.MADV_WILLNEED
 	if use == Idle {
 		advice = unix.MADV_DONTNEED
 	}
 	_ = unix.Madvise(pages, advice) // Without it the store is only slower.
-	return nil
 }

@@ -200,10 +200,9 @@ func flushAsWriter(path string, from, size int) error {
 	return errors.Join(f.Flush(from, from+size), f.Close())
 }
 
-func (f *osFile) prepare(pages []byte, use Use) error {
+func (f *osFile) prepare(pages []byte, use Use) {
 	if use == Idle {
 		// Unlocking pages that are not locked takes them out of the working set, and reports an error.
 		_ = windows.VirtualUnlock(uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)))
 	}
-	return nil
 }

@@ -83,7 +83,7 @@ func (l *Log) append(b *batch) (first uint64, at Pos, err error) {
 		first, at, err = l.appendSlowly(b)
 	}
 	if err == nil && l.opts.Sync == SyncAlways && !b.Async && len(b.records) > 0 {
-		err = l.leadUntilDurable(first + uint64(len(b.records)))
+		return first, at, l.joinAndUnlock(first + uint64(len(b.records)))
 	}
 	l.mu.Unlock()
 	return first, at, err

@@ -15,10 +15,10 @@ const (
 // background is a log's own work. A goroutine or a timer exists only while it has some, so an idle
 // log wakes nobody. It is under Log.mu.
 type background struct {
-	preparer, flusher, reclaimer, keeper task
-	tick, interval                       alarm
-	busy                                 bool // something was written since the last tick
-	tasks                                sync.WaitGroup
+	flusher, reclaimer, keeper task
+	tick, interval             alarm
+	busy                       bool // something was written since the last tick
+	tasks                      sync.WaitGroup
 }
 
 type task struct{ running, again bool }

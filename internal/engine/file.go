@@ -21,8 +21,7 @@ type file struct {
 	extent format.Extent
 	pins   atomic.Int32 // one for the log itself, and one for each reader
 	read   bool         // since the last tick; under Log.mu
-	ready  int          // how far it is prepared for writes; the prepare task's own
-	reused bool
+	ready  int          // how far it is prepared for writes; preparePages's own
 	finder
 }
 
@@ -90,9 +89,15 @@ func mappedLimit(cfg Config) int {
 }
 
 func (c *cache) holding(seq uint64) *file {
-	i := sort.Search(len(c.files), func(i int) bool { return seq < c.files[i].extent.Next })
-	if i < len(c.files) && seq >= c.files[i].extent.First {
-		return c.files[i]
+	// From the newest, which are the largest and the most read. A search by halves would
+	// mispredict more branches than this saves.
+	for _, f := range slices.Backward(c.files) {
+		if seq >= f.extent.First {
+			if seq < f.extent.Next {
+				return f
+			}
+			break
+		}
 	}
 	return nil
 }
@@ -139,6 +144,7 @@ func (c *cache) evictExcess() []*file {
 type view struct {
 	*file
 	format.Extent
+	fetched byte // keeps probe's loads from being optimized away
 }
 
 // A layout differs from an earlier one if files were dropped or cut in between.
@@ -152,9 +158,9 @@ func (l *Log) layout() layout { return layout{l.cut, l.state.Epoch, l.state.Firs
 // view pins a mapped file. It needs mu.
 func (l *Log) view(f *file) view {
 	if f == l.active {
-		return view{f.pin(), l.tail}
+		return view{file: f.pin(), Extent: l.tail}
 	}
-	return view{f.pin(), f.extent}
+	return view{file: f.pin(), Extent: f.extent}
 }
 
 // errMoved says that the layout changed during a load, and the caller must look again.

@@ -19,7 +19,11 @@ type group struct {
 	leading bool
 	flushed signal
 	joined  atomic.Int32 // the writers that the next flush will serve
-	party   int32        // the writers that were seen around the last one
+	// begun and ended count flushes. A writer that sees the end of one that began after it had
+	// joined need not take mu again.
+	begun uint64
+	ended atomic.Uint64
+	party int32 // the writers that were seen around the last one
 
 	typicalSize uint64
 	lastTime    time.Duration
@@ -48,8 +52,7 @@ func (l *Log) Await(next uint64) error {
 		return nil
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.leadUntilDurable(min(next, l.tail.Next))
+	return l.joinAndUnlock(min(next, l.tail.Next))
 }
 
 // StartSync finishes a Write that was Async without waiting: it starts the flush that SyncAlways owes.
@@ -106,30 +109,49 @@ func (l *Log) startFlushing() {
 // leadUntilDurable returns once the records before next are durable, or were truncated after they
 // had been. It needs mu, and lets go of it while it waits or leads a flush.
 func (l *Log) leadUntilDurable(next uint64) error {
+	defer l.mu.Lock()
+	return l.joinAndUnlock(next)
+}
+
+// joinAndUnlock is leadUntilDurable, except that it returns without mu.
+func (l *Log) joinAndUnlock(next uint64) error {
 	g := &l.group
 	if next > l.state.Mark.Next {
 		g.joined.Add(1)
 	}
-	for since := l.cut; next > l.state.Mark.Next && !since.truncated(next-1); {
-		switch {
-		case l.failure != nil:
-			return l.failure
-		case g.leading:
-			g.flushed.await(&l.mu)
-		default:
-			g.leading = true
-			party, patience := g.party, g.lastTime
+	for since, begun := l.cut, g.begun; next > l.state.Mark.Next && !since.truncated(next-1); {
+		switch err := l.failure; {
+		case err != nil:
 			l.mu.Unlock()
-			g.gather(party, patience)
-			l.syncMu.Lock()
+			return err
+		case g.leading:
+			flushed := g.flushed.channel()
+			l.mu.Unlock()
+			if <-flushed; g.ended.Load() > begun {
+				return nil
+			}
 			l.mu.Lock()
-			l.flush()
-			l.syncMu.Unlock()
-			g.leading = false
-			g.flushed.broadcast()
+		default:
+			l.lead()
 		}
 	}
+	l.mu.Unlock()
 	return nil
+}
+
+// lead gathers a group and flushes for it. It needs mu, and lets go of it meanwhile.
+func (l *Log) lead() {
+	g := &l.group
+	g.leading = true
+	party, patience := g.party, g.lastTime
+	l.mu.Unlock()
+	g.gather(party, patience)
+	l.syncMu.Lock()
+	l.mu.Lock()
+	l.flush()
+	l.syncMu.Unlock()
+	g.leading = false
+	g.flushed.broadcast()
 }
 
 // gather yields while the writers of the last flush come back. A leader that flushed at once would
@@ -158,6 +180,7 @@ func (l *Log) flush() {
 	if from == to || l.failure != nil {
 		return
 	}
+	g.begun++
 	start := time.Now()
 	for id, off := from.ID, from.End; id <= to.ID; id, off = id+1, 0 {
 		if id == from.ID && sealed {
@@ -174,10 +197,10 @@ func (l *Log) flush() {
 	g.typicalSize = (3*g.typicalSize + size) / 4
 	g.party = served + g.joined.Load()
 
-	// A flush beside this one may have taken the error that was meant for it.
 	if l.failure == nil {
 		l.state.Mark, l.state.Sealed = to, false
 		_ = l.save() // The records are durable even if the mark cannot say so.
+		g.ended.Store(g.begun)
 		l.grown.broadcast()
 	}
 }

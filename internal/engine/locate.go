@@ -35,7 +35,7 @@ type index struct {
 func (v *view) locate(data []byte, seq uint64) (h format.RecordHeader, lo place, next uint64, found bool) {
 	ix := v.index.Load()
 	for lo = v.near(data, seq, ix); ; {
-		h, off, ok := format.FindRecord(data, lo.off, len(data), v.Salt)
+		h, off, ok := v.probe(data, lo.off, len(data))
 		at := v.First + uint64(h.Ordinal)
 		if !ok {
 			return h, lo, v.Next, false
@@ -49,6 +49,16 @@ func (v *view) locate(data []byte, seq uint64) (h format.RecordHeader, lo place,
 		}
 		lo = place{at + 1, off + h.Size()}
 	}
+}
+
+// probe finds the first header in a range. It touches the next cache lines first, so that memory
+// fetches a small record's payload together with its header and not after it.
+func (v *view) probe(data []byte, from, to int) (format.RecordHeader, int, bool) {
+	const line = 64
+	if len(data)-from > 3*line {
+		v.fetched = data[from+line] ^ data[from+2*line] ^ data[from+3*line]
+	}
+	return format.FindRecord(data, from, to, v.Salt)
 }
 
 // near returns a place from which the walk to seq is short, if it can.
@@ -84,7 +94,7 @@ func (v *view) interpolate(data []byte, seq uint64, lo place) (_ place, probes i
 	for hi := (place{v.Next, v.End}); probes < maxProbes && lo.seq < seq && lo.off < hi.off; {
 		probes++
 		from := lo.off + int(uint64(hi.off-lo.off)*(seq-lo.seq)/(hi.seq-lo.seq))&^(format.Align-1)
-		h, off, ok := format.FindRecord(data, from, from+min(hi.off-from, maxSearch), v.Salt)
+		h, off, ok := v.probe(data, from, from+min(hi.off-from, maxSearch))
 		switch at := v.First + uint64(h.Ordinal); {
 		case !ok:
 			hi.off = from

@@ -18,6 +18,8 @@ func (l *Log) appendSlowly(b *batch) (first uint64, at Pos, err error) {
 	if len(b.records) == 0 {
 		return l.tail.Next, Pos{}, nil
 	}
+	l.supply.waiting++
+	defer func() { l.supply.waiting-- }()
 	l.mu.Unlock()
 	l.rollMu.Lock()
 	defer l.rollMu.Unlock()

@@ -20,10 +20,13 @@ type supply struct {
 	nextSize int    // files start small and double, so that a small store stays small
 	askedFor uint64 // the spare that the background last tried to make
 
-	prepareAt int      // the tail's end at which more must be prepared
-	window    int      // how far ahead of the writer
-	use       disk.Use // for what
-	useSince  uint64   // the first file that was prepared for no other use
+	waiting int // the writers that wait for the next file
+
+	pager, maker task
+	prepareAt    int      // the tail's end at which more must be prepared
+	window       int      // how far ahead of the writer
+	use          disk.Use // for what
+	useSince     uint64   // the first file that was prepared for no other use
 
 	used atomic.Int64 // the size of the files, if there is a quota
 }
@@ -35,6 +38,9 @@ func (s *supply) rolled(size int) {
 func (l *Log) startSupply() error {
 	s := &l.supply
 	s.useSince = l.tail.ID + 1
+	if l.opts.Sync == SyncAlways {
+		s.use = disk.Flushes
+	}
 	if l.active != nil {
 		s.rolled(len(l.active.data))
 	}
@@ -82,7 +88,6 @@ func (l *Log) makeSpare(need int) (*file, error) {
 		size, err := l.fs.Size(l.SegmentPath(dead))
 		if err == nil && want <= size && size <= max(want, l.opts.SegmentSize) {
 			if f, err := l.adopt(l.SegmentPath(dead), id); err == nil {
-				f.reused = true
 				return f, nil
 			}
 		}
@@ -122,7 +127,15 @@ func (l *Log) createFile(id uint64, size int64) (*file, error) {
 		return nil, err
 	}
 	l.supply.used.Add(size)
-	return l.christen(f, id)
+	spare, err := l.christen(f, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.blank(spare); err != nil {
+		l.discard(spare)
+		return nil, err
+	}
+	return spare, nil
 }
 
 // adopt turns an existing file into the spare. It needs no wiping: the new salt voids its records.

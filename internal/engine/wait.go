@@ -23,15 +23,7 @@ func (s *signal) channel() <-chan struct{} {
 	return s.c
 }
 
-// await lets go of mu until the next broadcast.
-func (s *signal) await(mu *sync.Mutex) {
-	c := s.channel()
-	mu.Unlock()
-	<-c
-	mu.Lock()
-}
-
-// wait is await that also ends with ctx, or at timeout if that is not nil.
+// wait lets go of mu until the next broadcast, the end of ctx, or timeout if that is not nil.
 func (s *signal) wait(ctx context.Context, mu *sync.Mutex, timeout <-chan time.Time) error {
 	c := s.channel()
 	mu.Unlock()

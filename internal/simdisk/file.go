@@ -86,14 +86,13 @@ func (f *file) flush(n *node, from, to int, fails bool) {
 	}
 }
 
-// Prepare promises nothing when it succeeds. When it fails, the flush that it made has failed.
-func (f *file) Prepare(from, to int, use disk.Use) error {
-	if use != disk.SmallFlushes {
-		return nil
-	}
-	return f.on("Prepare", from, to, func(n *node, _, _ int, verdict error) {
-		if verdict != nil {
-			f.flush(n, 0, math.MaxInt, true)
+func (f *file) Prepare(int, int, disk.Use) {}
+
+// Blank writes its zeros, so that it would be seen to hit records.
+func (f *file) Blank(from, to, _ int) error {
+	return f.on("Blank", from, to, func(_ *node, _, _ int, verdict error) {
+		if verdict == nil {
+			clear(f.bytes[from:to])
 		}
 	})
 }
