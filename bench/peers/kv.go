@@ -49,11 +49,15 @@ type boltDB struct {
 
 var boltBucket = []byte("b")
 
-func openBolt(t trial, u usage) (boltDB, error) {
-	db, err := bbolt.Open(filepath.Join(t.dir, "bolt"), 0o600, &bbolt.Options{
+func boltOptions(u usage) *bbolt.Options {
+	return &bbolt.Options{
 		NoSync: !u.durable, NoGrowSync: !u.durable, NoFreelistSync: true, NoStatistics: true,
 		FreelistType: bbolt.FreelistMapType, InitialMmapSize: 1 << 30,
-	})
+	}
+}
+
+func openBolt(t trial, u usage) (boltDB, error) {
+	db, err := bbolt.Open(filepath.Join(t.dir, "bolt"), 0o600, boltOptions(u))
 	if err != nil {
 		return boltDB{}, err
 	}
