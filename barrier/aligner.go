@@ -99,7 +99,10 @@ func (a *Aligner) fetch(ctx context.Context, it *Item) (ok bool, err error) {
 	case a.opts.MaxHeld > 0 && a.hold.bytes > a.opts.MaxHeld:
 		a.abort(LimitExceeded)
 		return false, nil
-	case a.hold.isFull() && !a.deadline.passed():
+	case a.hold.isFull() && a.deadline.passed():
+		a.abort(TimedOut) // A disk that stays full must not keep read from noticing.
+		return false, nil
+	case a.hold.isFull():
 		// This comes before the read, so that a failure leaves no item in hand.
 		return false, a.hold.spill()
 	}

@@ -95,7 +95,7 @@ func (s *Scratch) Append(data []byte) (at, next int64, err error) {
 	f, off := s.tail, int(s.end-s.tail.base)
 	if off+size > f.ready {
 		ready := int(roundUp(int64(off+size), disk.HugePage))
-		_ = f.Prepare(f.ready, ready, disk.Burst) // It flushes nothing, so it cannot fail.
+		f.Prepare(f.ready, ready, disk.Burst)
 		f.ready = ready
 	}
 	mapping, sum := f.Bytes(), format.Sum(data)
@@ -158,7 +158,7 @@ func (s *Scratch) touched(f *scratchFile, from, to int) {
 		}
 		if len(s.resident) == residentWindows {
 			old := s.resident[0]
-			_ = old.file.Prepare(old.off, old.off+disk.HugePage, disk.Idle) // It flushes nothing, so it cannot fail.
+			old.file.Prepare(old.off, old.off+disk.HugePage, disk.Idle)
 			s.resident = slices.Delete(s.resident, 0, 1)
 		}
 		s.resident = append(s.resident, w)
