@@ -30,6 +30,11 @@ func (f *osFile) flush(pages []byte) error {
 		// msync does nothing on a file that was opened for reading.
 		return unlessUnsupported(unix.Fdatasync(int(f.f.Fd())))
 	}
+	if len(pages) > 2*os.Getpagesize() {
+		// Writeback protects each mapped page, and interrupts the other cores for each.
+		// Unmapping them, which leaves them dirty, interrupts once for all.
+		advise(pages, unix.MADV_DONTNEED)
+	}
 	return unix.Msync(pages, unix.MS_SYNC)
 }
 
