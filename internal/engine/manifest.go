@@ -65,14 +65,15 @@ func (l *Log) commitIf(needed func() bool) error {
 }
 
 // flushManifest needs syncMu and mu, and lets go of mu while the device works.
-func (l *Log) flushManifest() error {
+func (l *Log) flushManifest() error { return l.flushAsManifest(l.state) }
+
+func (l *Log) flushAsManifest(state format.Manifest) error {
 	var value [format.ManifestSize]byte
-	l.state.Put(&value)
+	state.Put(&value)
 	if err := l.manifest.Stage(value[:]); err != nil {
 		return l.fail(err)
 	}
 	l.unsaved = false
-	front := l.state.Front
 
 	l.mu.Unlock()
 	err := l.manifest.Flush()
@@ -80,7 +81,7 @@ func (l *Log) flushManifest() error {
 	if err != nil {
 		return l.fail(err)
 	}
-	l.savedFront = front
+	l.savedFront = state.Front
 	return nil
 }
 

@@ -8,61 +8,89 @@ import (
 	"github.com/shale/shale/internal/format"
 )
 
-// ReadAt shows the record at a position that Write or Scan gave, durable or not, to view, under
-// the rules of a Visitor. It returns ErrNotFound once the record's file is reclaimed.
+// A Pinned is a file that stays readable until Release, even if it is reclaimed meanwhile. Only a
+// follower cannot keep its writer from reusing the file.
+type Pinned struct {
+	log  *Log
+	view view
+}
+
+// ReadAt is Pin, Read and Release in one.
 func (l *Log) ReadAt(at Pos, view func(payload []byte)) error {
-	for {
-		if err := l.readAt(at, view); err != errMoved { //nolint:errorlint // It is never wrapped.
+	var p Pinned
+	if err := l.pinInto(&p, at.File); err != nil {
+		return err
+	}
+	defer p.Release()
+	return p.Read(at.Offset, view)
+}
+
+// Pin pins a file, with the records that it holds now. It returns ErrNotFound if the file is reclaimed.
+func (l *Log) Pin(file uint64) (*Pinned, error) {
+	p := new(Pinned)
+	if err := l.pinInto(p, file); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (l *Log) pinInto(p *Pinned, file uint64) (err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.closed {
+		if file < l.state.FirstFile || file > l.tail.ID {
+			return errReclaimed(file)
+		}
+		if p.view, err = l.pinFile(file); err == nil {
+			p.log, p.view.read = l, true
+		}
+		if err != errMoved { //nolint:errorlint // It is never wrapped.
 			return err
 		}
 	}
+	return ErrClosed
 }
 
-func (l *Log) readAt(at Pos, view func(payload []byte)) error {
-	v, layout, err := l.pinAt(at)
-	if err != nil {
-		return err
-	}
-	defer l.unpin(v.file)
-	r := reader{log: l}
-	data := v.data[:min(v.End, len(v.data))]
+func errReclaimed(file uint64) error {
+	return fmt.Errorf("file %d: %w: it was reclaimed", file, ErrNotFound)
+}
+
+// Extent describes the file as it was when it was pinned.
+func (p *Pinned) Extent() format.Extent { return p.view.Extent }
+
+// Release ends the pin.
+func (p *Pinned) Release() { p.log.unpin(p.view.file) }
+
+// Read shows the record at an offset that Write or Scan gave, durable or not, to view, under the
+// rules of a Visitor.
+func (p *Pinned) Read(offset int, view func(payload []byte)) (err error) {
+	l, v := p.log, &p.view
+	data, shown := v.data[:min(v.End, len(v.data))], false
 	fault := disk.Guard(data, func() {
-		h, ok := format.ParseRecord(data, at.Offset, v.Salt)
+		h, ok := format.ParseRecord(data, offset, v.Salt)
 		if !ok {
-			err = &CorruptError{File: l.SegmentPath(at.File), Offset: int64(at.Offset)}
-		} else if payload, ok := r.check(h, data, at.Offset); ok {
+			return
+		}
+		r := reader{log: l}
+		if payload, ok := r.check(h, data, offset); ok {
 			view(payload)
+			shown = true
 		} else {
-			err = l.reject(h, v.First+uint64(h.Ordinal), at)
+			err = l.reject(h, v.First+uint64(h.Ordinal), Pos{v.ID, offset})
 		}
 	})
-	if fault != nil {
-		return &CorruptError{File: l.SegmentPath(at.File), Offset: int64(at.Offset)}
+	if shown {
+		return nil
 	}
-	if err != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.moved(layout) {
-			return errMoved
+	if l.opts.ReadOnly {
+		if first, _ := l.Bounds(); first >= v.Next {
+			return errReclaimed(v.ID) // The writer has reused it.
 		}
 	}
+	if fault != nil || err == nil {
+		err = &CorruptError{File: l.SegmentPath(v.ID), Offset: int64(offset)}
+	}
 	return err
-}
-
-func (l *Log) pinAt(at Pos) (view, layout, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return view{}, layout{}, ErrClosed
-	}
-	if at.File < l.state.FirstFile || at.File > l.tail.ID {
-		return view{}, layout{}, fmt.Errorf("file %d: %w: it was reclaimed", at.File, ErrNotFound)
-	}
-	v, err := l.pinFile(at.File)
-	if err == nil {
-		v.read = true
-	}
-	return v, l.layout(), err
 }
 
 // ExtentOf describes the file that holds seq. For a number behind the log's end, that is the tail.

@@ -3,44 +3,89 @@ package engine
 import "errors"
 
 // A reserve is room that is set aside in a file of its own, for the writes that get a store out of
-// a full disk. It is under Log.mu.
+// a full disk: it can take a copy of any one file, and some more. It is under Log.mu.
 type reserve struct {
-	want, have int64
-	// spent says that the tail is the former reserve, so it takes only urgent writes.
+	largest, extra int64 // as SetReserve has them
+	have           int64 // the file's size, or 0 if it is not known
+	// spent says that the tail may be the former reserve, so it takes only urgent writes.
 	spent bool
 }
 
-// SetReserve asks for a reserve of the given size. It is made when a file is next needed; while it
-// cannot be, only urgent writes get new files.
-func (l *Log) SetReserve(size int64) {
+// SetReserve asks for a reserve of extra bytes beyond a copy of the tail, of the next file, or of
+// largest bytes. It is made when a file is next needed; while it cannot be, only urgent writes get
+// new files.
+func (l *Log) SetReserve(largest, extra int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reserve.want = size
+	r := &l.reserve
+	// The tail of a store that was closed on a full disk must not go to other writes either.
+	r.spent = r.spent || r.extra == 0 && l.active != nil
+	r.largest, r.extra = largest, extra
 }
 
-// restoreReserve brings the reserve to the size that was asked for. It needs rollMu.
+// RestoreReserve brings the reserve to its size now.
+func (l *Log) RestoreReserve() error {
+	l.rollMu.Lock()
+	defer l.rollMu.Unlock()
+	return l.restoreReserve()
+}
+
+// OnReserve reports whether a full disk has made the log spend its reserve.
+func (l *Log) OnReserve() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.reserve.spent
+}
+
+// restoreReserve needs rollMu.
 func (l *Log) restoreReserve() error {
 	l.mu.Lock()
 	r, refused := l.reserve, l.refusal != nil
+	least := max(r.largest, MinSegmentSize) + r.extra
+	if l.active != nil {
+		least = max(least, int64(len(l.active.data))+r.extra)
+	}
+	want := max(least, min(int64(l.supply.nextSize), l.opts.SegmentSize)+r.extra)
 	l.mu.Unlock()
-	suits := func(size int64) bool { return r.want <= size && size <= 4*r.want }
-	if refused || suits(r.have) && !r.spent {
+	if refused || r.extra == 0 || !r.spent && want <= r.have && r.have <= 2*want {
 		return nil
 	}
-	path := l.path(reserveName)
-	size, err := l.fs.Size(path)
-	if err = unlessAbsent(err); err == nil && !suits(size) {
-		if err = l.replaceReserve(path, r.want); err == nil {
-			size = r.want
-		}
-	}
-	if err != nil && size < r.want {
+	size, err := l.resizeReserve(min(least, maxReserve), min(want, maxReserve))
+	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reserve.have, l.reserve.spent = size, false
+	// Where the reserve cannot grow, neither do the files.
+	l.supply.nextSize = int(min(int64(l.supply.nextSize), max(size-r.extra, MinSegmentSize)&^(MinSegmentSize-1)))
 	return nil
+}
+
+// maxReserve keeps the reserve within what a segment file can address.
+const maxReserve = MaxSegmentSize + MaxSegmentSize/2
+
+// resizeReserve returns the reserve's new size: about want, or no less than least on a full disk.
+func (l *Log) resizeReserve(least, want int64) (int64, error) {
+	path := l.path(reserveName)
+	size, err := l.fs.Size(path)
+	if err = unlessAbsent(err); err != nil {
+		return 0, err
+	}
+	// Some slack, so that a store that grows does not replace it for each file.
+	roomy := roundUp(want+want/16, 4<<10)
+	if size > 2*want && l.fs.Truncate(path, int(roomy)) == nil {
+		return roomy, nil
+	}
+	for _, try := range []struct{ enough, size int64 }{{want, roomy}, {least, least}} {
+		if size >= try.enough {
+			return size, nil
+		}
+		if err = l.replaceReserve(path, try.size); err == nil {
+			return try.size, nil
+		}
+	}
+	return 0, err
 }
 
 // replaceReserve keeps the old reserve until it has the new one.

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/shale/shale/internal/disk"
+)
+
+// damagedSuffix marks the copy of a damaged file. The store never reads or removes one.
+const damagedSuffix = ".damaged"
+
+// Preserve makes a durable copy of a damaged file beside it, and returns the copy's path, or "" if
+// the file is missing or empty. It is a copy and not a link, since the file may be reused.
+func (d *folder) Preserve(path string) (string, error) {
+	if size, err := d.fs.Size(path); err != nil || size == 0 {
+		return "", unlessAbsent(err)
+	}
+	kept := path + damagedSuffix
+	draft := kept + draftSuffix
+	if err := unlessAbsent(d.fs.Remove(draft)); err != nil {
+		return "", err
+	}
+	if err := d.copyFile(path, draft); err != nil {
+		return "", errors.Join(err, unlessAbsent(d.fs.Remove(draft)))
+	}
+	if err := d.fs.Rename(draft, kept); err != nil {
+		return "", err
+	}
+	return kept, d.fs.SyncDir(d.dir)
+}
+
+// copyFile leaves zeros in place of what the device cannot read.
+func (d *folder) copyFile(from, to string) error {
+	source, err := d.fs.Open(from, false)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	src := source.Bytes()
+	target, err := d.fs.Create(to, len(src))
+	if err != nil {
+		return err
+	}
+	dst := target.Bytes()
+	err = disk.Guard(dst, func() {
+		const page = 4 << 10
+		for off := 0; off < len(src); off += page {
+			_ = disk.Guard(src, func() { copy(dst[off:], src[off:min(off+page, len(src))]) })
+		}
+	})
+	if err == nil {
+		err = target.Flush(0, len(dst))
+	}
+	return errors.Join(err, target.Close())
+}
