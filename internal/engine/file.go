@@ -144,7 +144,7 @@ func (c *cache) evictExcess() []*file {
 type view struct {
 	*file
 	format.Extent
-	fetched byte // keeps probe's loads from being optimized away
+	fetched byte // keeps fetch's loads from being optimized away
 }
 
 // A layout differs from an earlier one if files were dropped or cut in between.
@@ -155,36 +155,36 @@ type layout struct {
 
 func (l *Log) layout() layout { return layout{l.cut, l.state.Epoch, l.state.FirstFile} }
 
-// view pins a mapped file. It needs mu.
-func (l *Log) view(f *file) view {
+// extentOf needs mu.
+func (l *Log) extentOf(f *file) *format.Extent {
 	if f == l.active {
-		return view{file: f.pin(), Extent: l.tail}
+		return &l.tail
 	}
-	return view{file: f.pin(), Extent: f.extent}
+	return &f.extent
 }
 
 // errMoved says that the layout changed during a load, and the caller must look again.
 var errMoved = errors.New("the log's files have changed")
 
 // pinSeq pins the file that holds seq. It needs mu, and lets go of it while it maps a file.
-func (l *Log) pinSeq(seq uint64) (view, error) {
+func (l *Log) pinSeq(seq uint64) (*file, error) {
 	if l.active != nil && seq >= l.tail.First {
-		return l.view(l.active), nil
+		return l.active.pin(), nil
 	}
 	if f := l.cache.holding(seq); f != nil {
-		return l.view(f), nil
+		return f.pin(), nil
 	}
 	guess := max(l.cache.latest+1, l.state.FirstFile)
 	return l.load(func(c chain) (format.Extent, error) { return c.find(seq, guess) })
 }
 
 // pinFile is pinSeq for the file with the given id.
-func (l *Log) pinFile(id uint64) (view, error) {
+func (l *Log) pinFile(id uint64) (*file, error) {
 	if l.active != nil && id == l.tail.ID {
-		return l.view(l.active), nil
+		return l.active.pin(), nil
 	}
 	if f := l.cache.withID(id); f != nil {
-		return l.view(f), nil
+		return f.pin(), nil
 	}
 	return l.load(func(c chain) (format.Extent, error) {
 		e, ok, err := c.describe(id)
@@ -196,7 +196,7 @@ func (l *Log) pinFile(id uint64) (view, error) {
 }
 
 // load maps the file that choose names, puts it in the cache and pins it.
-func (l *Log) load(choose func(chain) (format.Extent, error)) (view, error) {
+func (l *Log) load(choose func(chain) (format.Extent, error)) (*file, error) {
 	chain, before := l.chain(), l.layout()
 	excess := l.cache.evictExcess()
 	l.mu.Unlock()
@@ -212,19 +212,19 @@ func (l *Log) load(choose func(chain) (format.Extent, error)) (view, error) {
 	l.mu.Lock()
 	if l.moved(before) {
 		l.unpin(f)
-		return view{}, errMoved
+		return nil, errMoved
 	}
 	if err != nil {
-		return view{}, err
+		return nil, err
 	}
 	if twin := l.cache.withID(e.ID); twin != nil && twin.extent == e {
 		l.unpin(f) // Another reader was quicker. No page of this mapping was touched.
-		return l.view(twin), nil
+		return twin.pin(), nil
 	}
 	l.cache.insert(f)
 	l.cache.latest = e.ID
 	l.keepTicking()
-	return l.view(f), nil
+	return f.pin(), nil
 }
 
 // moved reports whether the layout has changed, so that what looked like damage may be none.

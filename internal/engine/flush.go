@@ -206,20 +206,21 @@ func (l *Log) flush() {
 }
 
 func (l *Log) flushFile(id uint64, from int) error {
-	v, err := l.pinFile(id)
+	f, err := l.pinFile(id)
 	for err == errMoved { //nolint:errorlint // It is never wrapped.
-		v, err = l.pinFile(id)
+		f, err = l.pinFile(id)
 	}
 	if err != nil {
 		return err
 	}
+	to := l.extentOf(f).End
 	l.mu.Unlock()
 	defer l.mu.Lock()
-	defer l.unpin(v.file)
-	if from >= v.End {
+	defer l.unpin(f)
+	if from >= to {
 		return nil
 	}
-	return v.Flush(from, v.End)
+	return f.Flush(from, to)
 }
 
 // unsynced returns about how many bytes lie behind the mark.

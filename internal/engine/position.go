@@ -41,8 +41,8 @@ func (l *Log) pinInto(p *Pinned, file uint64) (err error) {
 		if file < l.state.FirstFile || file > l.tail.ID {
 			return errReclaimed(file)
 		}
-		if p.view, err = l.pinFile(file); err == nil {
-			p.log, p.view.read = l, true
+		if p.view.file, err = l.pinFile(file); err == nil {
+			p.log, p.view.Extent, p.view.read = l, *l.extentOf(p.view.file), true
 		}
 		if err != errMoved { //nolint:errorlint // It is never wrapped.
 			return err

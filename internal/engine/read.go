@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -29,19 +29,19 @@ type Visitor func(r Record, at Pos) bool
 
 // Get returns a copy of a record.
 func (l *Log) Get(seq uint64) (data []byte, err error) {
-	r := reader{log: l, seq: seq, end: seq + 1}
+	var r reader // A literal would be built aside and copied.
+	r.log, r.seq, r.end = l, seq, seq+1
 	if err = r.run(func(r Record, _ Pos) bool { data = clone(r.Data); return false }); err == nil && data == nil {
 		err = fmt.Errorf("record %d: %w: it lies behind the log's end", seq, ErrNotFound)
 	}
 	return data, err
 }
 
-// clone never returns nil, and does not clear what it is about to fill.
+// clone never returns nil. The compiler joins this make and copy, and clears nothing.
 func clone(b []byte) []byte {
-	if len(b) == 0 {
-		return []byte{}
-	}
-	return bytes.Clone(b)
+	c := make([]byte, len(b))
+	copy(c, b)
+	return c
 }
 
 // Scan visits the records from one on, until visit says to stop, an error, or where the log ended
@@ -75,6 +75,8 @@ type reader struct {
 	seq, end uint64
 	cut      *cut   // the last that it knows of
 	dropped  error  // what to return at end, if a cut has brought end forward
+	view     view   // the file that it is in, if any
+	layout   layout // when it entered that file
 	visiting bool   // the visitor is running
 	stopped  bool   // by the visitor
 	copied   []byte // a follower's copy of the record
@@ -82,9 +84,11 @@ type reader struct {
 
 func (r *reader) run(visit Visitor) error {
 	for {
-		v, layout, err := r.pin()
-		if err == nil && v.file != nil {
-			err = r.readFile(&v, layout, visit)
+		r.log.mu.Lock()
+		err := r.pin()
+		r.log.mu.Unlock()
+		if r.view.file != nil {
+			err = r.readFile(visit)
 		}
 		switch {
 		case err == errMoved: //nolint:errorlint // It is never wrapped.
@@ -96,34 +100,30 @@ func (r *reader) run(visit Visitor) error {
 	}
 }
 
-// pin pins the file of the next record, if there is a next record.
-func (r *reader) pin() (view, layout, error) {
+// pin pins the file of the next record, if there is a next record. It needs mu.
+func (r *reader) pin() (err error) {
 	l := r.log
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	if l.closed {
-		return view{}, layout{}, ErrClosed
+		return ErrClosed
 	}
 	if r.cut == nil {
 		if err := l.refreshFor(r.end); err != nil {
-			return view{}, layout{}, err
+			return err
 		}
 		r.cut, r.end = l.cut, min(r.end, l.readable())
 	}
-	if r.heedCuts(); r.seq < l.state.Front && r.dropped == nil {
-		return view{}, layout{}, errBeforeFront(r.seq, l.state.Front)
+	switch r.heedCuts(); {
+	case r.seq < l.state.Front:
+		return cmp.Or(r.dropped, errBeforeFront(r.seq, l.state.Front))
+	case r.seq >= r.end:
+		return nil
 	}
-	if r.seq >= r.end {
-		return view{}, layout{}, nil
-	}
-	if r.seq < l.state.Front {
-		return view{}, layout{}, r.dropped
-	}
-	v, err := l.pinSeq(r.seq)
+	f, err := l.pinSeq(r.seq)
 	if err == nil {
-		v.read = true
+		f.read = true
+		r.view.file, r.view.Extent, r.layout = f, *l.extentOf(f), l.layout()
 	}
-	return v, l.layout(), err
+	return err
 }
 
 func errBeforeFront(seq, front uint64) error {
@@ -140,15 +140,16 @@ func (r *reader) heedCuts() {
 }
 
 // readFile visits the reader's records in one file, and unpins it.
-func (r *reader) readFile(v *view, layout layout, visit Visitor) error {
-	l, start := r.log, r.seq
+func (r *reader) readFile(visit Visitor) error {
+	l, v, start := r.log, &r.view, r.seq
 	defer func() {
 		if r.seq == v.Next && r.seq-start > 1 {
 			l.leave(v.file)
 		}
 		l.unpin(v.file)
+		v.file = nil
 	}()
-	err := l.touch(v, &r.visiting, func(data []byte) error { return r.walk(v, data, visit) })
+	err := r.guardedWalk(visit)
 	if err == nil {
 		return nil
 	}
@@ -157,7 +158,7 @@ func (r *reader) readFile(v *view, layout layout, visit Visitor) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.moved(layout) {
+	if l.moved(r.layout) {
 		return errMoved
 	}
 	if damage, ok := errors.AsType[*CorruptError](err); ok {
@@ -166,18 +167,19 @@ func (r *reader) readFile(v *view, layout layout, visit Visitor) error {
 	return err
 }
 
-// touch runs read on a file's records under the fault guard. If the file was cut short under its
-// mapping, it runs read again on what is left, so that only what is really lost is reported.
-func (l *Log) touch(v *view, visiting *bool, read func(data []byte) error) (err error) {
+// guardedWalk walks under the fault guard. If the file was cut short under its mapping, it walks on
+// in what is left, so that only what is really lost is reported.
+func (r *reader) guardedWalk(visit Visitor) (err error) {
+	l, v := r.log, &r.view
 	data := v.data[:min(v.End, len(v.data))]
 	for {
-		fault := disk.Guard(data, func() { err = read(data) })
+		fault := disk.Guard(data, func() { err = r.walk(v, data, visit) })
 		if fault == nil {
 			return err
 		}
 		size, err := l.fs.Size(l.SegmentPath(v.ID))
-		if *visiting || err != nil || size >= int64(len(data)) {
-			*visiting = false
+		if r.visiting || err != nil || size >= int64(len(data)) {
+			r.visiting = false
 			return fault
 		}
 		data = data[:size]
