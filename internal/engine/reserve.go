@@ -50,7 +50,13 @@ func (l *Log) restoreReserve() error {
 	if refused || r.extra == 0 || !r.spent && want <= r.have && r.have <= 2*want {
 		return nil
 	}
-	size, err := l.resizeReserve(min(least, maxReserve), min(want, maxReserve))
+	least, want = min(least, maxReserve), min(want, maxReserve)
+	size, err := l.resizeReserve(least, want)
+	if errors.Is(err, ErrNoSpace) { // The reserve comes before the files that stand ready.
+		l.dropSpare()
+		l.shrink(0)
+		size, err = l.resizeReserve(least, want)
+	}
 	if err != nil {
 		return err
 	}

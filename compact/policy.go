@@ -1,0 +1,64 @@
+package compact
+
+// A policy is what a Compactor remembers to decide when to act. It and the methods in this file
+// need Compactor.mu.
+type policy struct {
+	lapEnd  uint64 // the files through this one are to go, whatever they hold
+	full    bool   // the disk is
+	residue int64  // the garbage that the copies of the last lap brought with them, at most
+	outworn int64  // the bytes that were dropped since the files last started small
+	credit  int64  // what writers may add although compaction is behind
+	steps   int64
+}
+
+// due reports whether to make a step now, and begins a lap where a full disk calls for one.
+func (c *Compactor) due() bool {
+	const leastGain = 4 << 10
+	live, dead := c.ledger.Totals()
+	if c.full && !c.holds(c.lapEnd) && dead-c.residue > live/8+leastGain {
+		c.beginLap()
+	}
+	// The slack of one file lets records that die young do so before they are copied.
+	return c.holds(c.lapEnd) ||
+		len(c.ledger.files) > 1 && (c.ledger.files[0].Live == 0 || dead > live+c.fileSize)
+}
+
+// behind reports whether there is so much garbage that writers must be slowed.
+func (c *Compactor) behind() bool {
+	live, dead := c.ledger.Totals()
+	if c.full {
+		return dead-c.residue > live/4
+	}
+	return dead > live+live/8+2*c.fileSize
+}
+
+// untidy reports whether a small store has files that are far too large for it. They serve it while
+// it is busy; once it is idle, it is copied into small ones.
+func (c *Compactor) untidy() bool {
+	const leastGain = 1 << 20
+	live, dead := c.ledger.Totals()
+	return live < c.fileSize && dead+c.outworn > live+leastGain && !c.holds(c.lapEnd)
+}
+
+// holds reports whether any file through the given one is left.
+func (c *Compactor) holds(file uint64) bool {
+	return len(c.ledger.files) > 0 && c.ledger.files[0].ID <= file
+}
+
+func (c *Compactor) beginLap() { c.lapEnd = c.ledger.newest().ID }
+
+// dropped notes a step that has removed the files before first, and may have rolled.
+func (c *Compactor) dropped(first uint64, rolled bool) {
+	before, inLap := c.ledger.bytes, c.holds(c.lapEnd)
+	c.ledger.DropBefore(first)
+	c.steps++
+	c.outworn += before - c.ledger.bytes
+	if rolled {
+		c.outworn = 0
+	}
+	live, dead := c.ledger.Totals()
+	if inLap && !c.holds(c.lapEnd) {
+		c.residue = dead
+	}
+	c.residue = min(c.residue, dead, live*2/3)
+}

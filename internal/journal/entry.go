@@ -1,0 +1,157 @@
+package journal
+
+import (
+	"encoding/binary"
+	"math"
+	"strconv"
+)
+
+// An entry is the payload of one record of the log, as docs/format-journal.md specifies it: a tag,
+// some varints, and the user's bytes.
+
+// A Kind is what an entry does.
+type Kind uint8
+
+// The kinds of entry. The first three are operations.
+const (
+	Put Kind = iota + 1
+	Update
+	Delete
+	Prepare
+	Commit
+	Abort
+	// Mark carries the highest ids past the files that are reclaimed.
+	Mark
+)
+
+func (k Kind) String() string {
+	if k < Put || k > Mark {
+		return "Kind(" + strconv.Itoa(int(k)) + ")"
+	}
+	return [...]string{"put", "update", "delete", "prepare", "commit", "abort", "mark"}[k-Put]
+}
+
+func (k Kind) isOp() bool { return k <= Delete }
+
+// A tag is a Kind and these flags.
+const (
+	kindMask = 0x0f
+	flagTx   = 0x10 // a transaction's id and a number follow
+	flagCopy = 0x20
+)
+
+// An Op is one operation on a record.
+type Op struct {
+	Kind Kind
+	ID   uint64
+	Data []byte
+}
+
+// A FileCount says how many operations of a transaction lie in a file.
+type FileCount struct {
+	File  uint64
+	Count int64
+}
+
+// A head is an entry's fixed fields.
+type head struct {
+	kind Kind
+	copy bool   // compaction wrote it, and it changes no record
+	n    uint32 // of an operation, its number in its transaction; of a Prepare or Commit, how many there are
+	tx   uint64 // 0 outside a transaction
+	id   uint64 // of an operation, its record; of a Mark, the highest
+}
+
+type entry struct {
+	head
+	// Of a Prepare or Commit: the operations that earlier writes have put into each file, and those
+	// that were written with it. Which file those get is not known until they are in it.
+	earlier  []FileCount
+	together uint32
+	data     []byte
+}
+
+func (e *entry) appendTo(b []byte) []byte {
+	tag := byte(e.kind)
+	if e.copy {
+		tag |= flagCopy
+	}
+	if e.tx == 0 {
+		b = append(b, tag)
+	} else {
+		b = binary.AppendUvarint(append(b, tag|flagTx), e.tx)
+		b = binary.AppendUvarint(b, uint64(e.n))
+	}
+	switch e.kind {
+	case Prepare, Commit:
+		b = binary.AppendUvarint(b, uint64(e.together))
+		b = binary.AppendUvarint(b, uint64(len(e.earlier)))
+		for _, c := range e.earlier {
+			b = binary.AppendUvarint(binary.AppendUvarint(b, c.File), uint64(c.Count))
+		}
+	case Abort:
+	default:
+		b = binary.AppendUvarint(b, e.id)
+	}
+	return append(b, e.data...)
+}
+
+// known reports whether this code understands the tag of a payload.
+func known(payload []byte) bool {
+	return len(payload) == 0 || payload[0]&^(kindMask|flagTx|flagCopy) == 0 && Kind(payload[0]&kindMask) <= Mark
+}
+
+// parse decodes a payload, into which e.data then points, and reports whether it is well formed.
+func (e *entry) parse(payload []byte) bool {
+	if len(payload) == 0 || !known(payload) {
+		return false
+	}
+	tag, d := payload[0], decoder{rest: payload[1:]}
+	e.head = head{kind: Kind(tag & kindMask), copy: tag&flagCopy != 0}
+	e.earlier, e.together = e.earlier[:0], 0
+	if tag&flagTx != 0 {
+		e.tx, e.n = d.next(math.MaxInt64), uint32(d.next(math.MaxUint32))
+	}
+	switch e.kind {
+	case Prepare, Commit:
+		e.together = uint32(d.next(math.MaxUint32))
+		for files := d.next(uint64(len(d.rest))); files > 0 && !d.bad; files-- {
+			e.earlier = append(e.earlier, FileCount{d.next(math.MaxInt64), int64(d.next(math.MaxUint32))})
+		}
+	case Abort:
+	default:
+		e.id = d.next(math.MaxUint64)
+	}
+	e.data = d.rest
+	needsTx := e.kind == Prepare || e.kind == Commit || e.kind == Abort || tag&flagTx != 0
+	return !d.bad && e.kind != 0 && (e.tx != 0 || !needsTx)
+}
+
+// counts returns the count for each file that a Prepare or Commit lists, given the file it lies in.
+func (e *entry) counts(into []FileCount, own uint64) []FileCount {
+	return addCount(append(into, e.earlier...), own, int64(e.together))
+}
+
+func addCount(counts []FileCount, file uint64, n int64) []FileCount {
+	if last := len(counts) - 1; last >= 0 && counts[last].File == file {
+		counts[last].Count += n
+	} else if n > 0 {
+		counts = append(counts, FileCount{file, n})
+	}
+	return counts
+}
+
+type decoder struct {
+	rest []byte
+	bad  bool
+}
+
+func (d *decoder) next(limit uint64) uint64 {
+	v, size := binary.Uvarint(d.rest)
+	if size <= 0 || v > limit {
+		d.bad = true
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return v
+}

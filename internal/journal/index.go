@@ -1,0 +1,324 @@
+package journal
+
+import (
+	"slices"
+
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
+)
+
+// A place is an engine.Pos in eight bytes.
+type place uint64
+
+const offsetBits = 28 // in units of format.Align
+
+func placeOf(at engine.Pos) place { return place(at.File<<offsetBits | uint64(at.Offset/format.Align)) }
+
+func (p place) file() uint64 { return uint64(p >> offsetBits) }
+
+func (p place) pos() engine.Pos {
+	return engine.Pos{File: p.file(), Offset: int(p&(1<<offsetBits-1)) * format.Align}
+}
+
+// A piece says where a Put or an Update lies.
+type piece struct {
+	id   uint64
+	n    uint32 // 0 for a record's Put, and from 1 for its Updates
+	size uint32 // in the file
+	at   place
+}
+
+// An index is a B+ tree of the pieces of all records, by id and then by n. Being ordered, it needs
+// no sort to list them and no pause to grow, and it is fastest on the ascending ids that most
+// programs use. A node that a snapshot shares is copied before it is changed.
+type index struct {
+	root    *node
+	records int
+	gen     uint64 // nodes of an earlier one are shared
+	path    []step // from the root to the leaf of the last seek
+}
+
+type node struct {
+	keys []piece // of an inner node, exactly the first piece below each child
+	kids []*node // nil in a leaf
+	gen  uint64
+}
+
+type step struct {
+	node *node
+	i    int // -1 before the first piece of all
+}
+
+const fanout = 64
+
+// floor returns the position of the last key whose id is not above id, or -1.
+func (n *node) floor(id uint64) int {
+	keys := n.keys
+	last := len(keys) - 1
+	if last < 0 || keys[last].id <= id {
+		return last
+	}
+	if id < keys[0].id {
+		return -1
+	}
+	// Where ids are dense or evenly spread, a guess saves most of a search's cache misses.
+	i := min(int(float64(id-keys[0].id)*float64(last)/float64(keys[last].id-keys[0].id)), last-1)
+	for keys[i].id > id {
+		i--
+	}
+	for keys[i+1].id <= id {
+		i++
+	}
+	return i
+}
+
+// has reports whether a record lies below n, which may be nil.
+func (n *node) has(id uint64) bool {
+	for n != nil {
+		i := n.floor(id)
+		if found := i >= 0 && n.keys[i].id == id; found || i < 0 || n.kids == nil {
+			return found
+		}
+		n = n.kids[i]
+	}
+	return false
+}
+
+// pieces appends the pieces of a record that lie below n, which may be nil.
+func (n *node) pieces(into []piece, id uint64) []piece {
+	for n != nil {
+		to := n.floor(id)
+		if to < 0 {
+			break
+		}
+		from := to
+		for from > 0 && n.keys[from].id == id && n.keys[from].n > 0 {
+			from--
+		}
+		if n.kids == nil {
+			if n.keys[to].id == id {
+				into = append(into, n.keys[from:to+1]...)
+			}
+			break
+		}
+		for _, kid := range n.kids[from:to] {
+			into = kid.pieces(into, id)
+		}
+		n = n.kids[to]
+	}
+	return into
+}
+
+// leaves shows all pieces below n, which may be nil, in order, until visit says to stop.
+func (n *node) leaves(visit func([]piece) bool) bool {
+	if n == nil {
+		return true
+	}
+	if n.kids == nil {
+		return visit(n.keys)
+	}
+	for _, kid := range n.kids {
+		if !kid.leaves(visit) {
+			return false
+		}
+	}
+	return true
+}
+
+// snapshot returns a tree that will not change.
+func (x *index) snapshot() *node {
+	x.gen++
+	return x.root
+}
+
+// seek readies the path to a record's last piece for a change, and returns that piece. If there is
+// none, it returns nil, and the path leads to the piece before.
+func (x *index) seek(id uint64) *piece {
+	if x.root == nil {
+		x.root = &node{gen: x.gen}
+	}
+	x.path = x.path[:0]
+	for link := &x.root; ; {
+		n := x.own(link)
+		i := n.floor(id)
+		if n.kids != nil {
+			i = max(i, 0)
+			x.path, link = append(x.path, step{n, i}), &n.kids[i]
+			continue
+		}
+		if x.path = append(x.path, step{n, i}); i < 0 || n.keys[i].id != id {
+			return nil
+		}
+		return &n.keys[i]
+	}
+}
+
+func (x *index) own(link **node) *node {
+	if n := *link; n.gen != x.gen {
+		*link = &node{keys: slices.Clone(n.keys), kids: slices.Clone(n.kids), gen: x.gen}
+	}
+	return *link
+}
+
+// put makes p the only piece of its record, and hands the others to release.
+func (x *index) put(p piece, release func(piece)) {
+	p.n = 0
+	if old := x.stripUpdates(p.id, release); old != nil {
+		release(*old)
+		*old = p // An inner node's copy of it serves only for its id and n.
+		return
+	}
+	x.insert(p)
+	x.records++
+}
+
+// update adds p to its record, if there is one.
+func (x *index) update(p piece) bool {
+	last := x.seek(p.id)
+	if last == nil {
+		return false
+	}
+	p.n = last.n + 1
+	x.insert(p)
+	return true
+}
+
+// delete removes a record, if there is one, and hands its pieces to release.
+func (x *index) delete(id uint64, release func(piece)) bool {
+	old := x.stripUpdates(id, release)
+	if old == nil {
+		return false
+	}
+	release(*old)
+	x.remove()
+	x.records--
+	return true
+}
+
+// stripUpdates removes a record's Updates, and seeks its Put.
+func (x *index) stripUpdates(id uint64, release func(piece)) *piece {
+	for {
+		last := x.seek(id)
+		if last == nil || last.n == 0 {
+			return last
+		}
+		release(*last)
+		x.remove()
+	}
+}
+
+// insert puts key behind the piece that the path leads to.
+func (x *index) insert(key piece) {
+	var kid *node
+	for level := len(x.path) - 1; level >= 0; level-- {
+		n, i := x.path[level].node, x.path[level].i+1
+		var right *node
+		if len(n.keys) == fanout {
+			right = x.split(n, i)
+			if i >= len(n.keys) {
+				n, i = right, i-len(n.keys)
+			}
+		}
+		if len(n.keys) == cap(n.keys) {
+			n.keys = refit(n.keys)
+		}
+		n.keys = append(n.keys, key)
+		if i < len(n.keys)-1 {
+			copy(n.keys[i+1:], n.keys[i:])
+			n.keys[i] = key
+		}
+		if kid != nil {
+			n.kids = slices.Insert(n.kids, i, kid)
+		}
+		if i == 0 && n != right {
+			x.announceFirst(level)
+		}
+		if right == nil {
+			return
+		}
+		key, kid = right.keys[0], right
+	}
+	x.root = &node{keys: []piece{x.root.keys[0], key}, kids: []*node{x.root, kid}, gen: x.gen}
+}
+
+// split moves the upper part of a full node, which is about to get a key at i, into a new one.
+func (x *index) split(n *node, i int) *node {
+	right := &node{gen: x.gen}
+	if leaf := n.kids == nil; leaf && i == fanout && x.atEnd() {
+		right.keys = make([]piece, 0, fanout) // Ascending ids leave full leaves behind them.
+		return right
+	} else if !leaf {
+		n.kids, right.kids = slices.Clone(n.kids[:fanout/2]), slices.Clone(n.kids[fanout/2:])
+	}
+	n.keys, right.keys = refit(n.keys[:fanout/2]), refit(n.keys[fanout/2:])
+	return right
+}
+
+// atEnd reports whether the path leads to the last piece of all.
+func (x *index) atEnd() bool {
+	return !slices.ContainsFunc(x.path, func(s step) bool { return s.i < len(s.node.keys)-1 })
+}
+
+// refit copies keys into an array with a little room, so that memory follows the number of pieces.
+func refit(keys []piece) []piece {
+	return append(make([]piece, 0, min(len(keys)+fanout/4, fanout)), keys...)
+}
+
+// announceFirst tells the ancestors of the path's node at level that its first key has changed.
+func (x *index) announceFirst(level int) {
+	first := x.path[level].node.keys[0]
+	for level--; level >= 0; level-- {
+		s := x.path[level]
+		if s.node.keys[s.i] = first; s.i > 0 {
+			return
+		}
+	}
+}
+
+// remove takes out the piece that the path leads to.
+func (x *index) remove() {
+	for level := len(x.path) - 1; level >= 0; level-- {
+		n, i := x.path[level].node, x.path[level].i
+		n.keys = append(n.keys[:i], n.keys[i+1:]...)
+		if n.kids != nil {
+			n.kids = slices.Delete(n.kids, i, i+1)
+		}
+		if len(n.keys) == 0 {
+			continue
+		}
+		if i == 0 {
+			x.announceFirst(level)
+		}
+		if level == 0 || !x.merge(&x.path[level-1]) {
+			break
+		}
+	}
+	if len(x.root.keys) == 0 {
+		x.root.kids = nil
+	}
+	for len(x.root.kids) == 1 {
+		x.root = x.root.kids[0]
+	}
+}
+
+// merge joins a child that has shrunk with a neighbour, if both fit into one, and leads the step to
+// the child that is left over. Otherwise it lets the child's memory shrink too.
+func (x *index) merge(s *step) bool {
+	kids := s.node.kids
+	n := kids[s.i]
+	for right := max(s.i, 1); len(n.keys) < fanout/2 && right <= s.i+1 && right < len(kids); right++ {
+		a, b := kids[right-1], kids[right]
+		if len(a.keys)+len(b.keys) <= fanout*3/4 {
+			kids[right-1] = &node{keys: slices.Concat(a.keys, b.keys), gen: x.gen}
+			if a.kids != nil {
+				kids[right-1].kids = slices.Concat(a.kids, b.kids)
+			}
+			s.i = right
+			return true
+		}
+	}
+	if cap(n.keys)-len(n.keys) > fanout*3/8 {
+		n.keys = slices.Clone(n.keys)
+	}
+	return false
+}
