@@ -1,7 +1,6 @@
 package txjournal_test
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -21,7 +20,11 @@ func TestRandomRunsAgreeWithTheModel(t *testing.T) {
 			for i := range script {
 				script[i] = byte(rng.Uint32())
 			}
-			must(t, journaltest.Play(context.Background(), segment.SyncMode(seed%3), script))
+			dir := ""
+			if seed%4 == 0 {
+				dir, script = t.TempDir(), script[:1500]
+			}
+			must(t, journaltest.Play(t.Context(), dir, segment.SyncMode(seed%3), script))
 		})
 	}
 }

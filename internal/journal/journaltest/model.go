@@ -17,15 +17,21 @@ import (
 	"github.com/shale/shale/txjournal"
 )
 
-// Play reads a script as calls to a journal on a simulated disk: writes, transactions that overlap,
-// decisions, compactions, reopens and kills. Any bytes are a script. It returns the first difference
-// between the model and the journal, or a follower of it.
-func Play(ctx context.Context, mode segment.SyncMode, script []byte) (err error) {
+// Play reads a script as calls to a journal: writes, transactions that overlap, decisions, compactions
+// and reopens. Any bytes are a script. It returns the first difference between journal and model.
+//
+// In a real folder a follower is held against the model too. If dir is empty, the disk is simulated,
+// and the journal's process is killed now and then.
+func Play(ctx context.Context, dir string, mode segment.SyncMode, script []byte) (err error) {
 	p := &player{
-		script: script, disk: simdisk.New(), records: map[uint64]txjournal.Record{}, prepared: map[string][]txjournal.Op{},
+		script: script, dir: dir, records: map[uint64]txjournal.Record{}, prepared: map[string][]txjournal.Op{},
 		opts: segment.Options{Sync: mode, SegmentSize: 64 << 10, Logger: slog.New(slog.DiscardHandler)},
 	}
-	defer func() { err = errors.Join(err, p.close(), p.disk.Close()) }()
+	if dir == "" {
+		p.mount(simdisk.ImageOf(nil))
+		defer func() { err = errors.Join(err, p.disk.Close()) }()
+	}
+	defer func() { err = errors.Join(err, p.close()) }()
 	if err := p.open(); err != nil {
 		return err
 	}
@@ -40,7 +46,8 @@ func Play(ctx context.Context, mode segment.SyncMode, script []byte) (err error)
 type player struct {
 	script      []byte
 	serial      int
-	disk        *simdisk.Disk
+	dir         string
+	disk        *simdisk.Disk // may be nil
 	opts        segment.Options
 	j, follower *txjournal.Journal
 
@@ -88,9 +95,12 @@ func (p *player) step(ctx context.Context) error {
 	case choice < 59:
 		return p.j.Compact(ctx)
 	case choice < 61:
-		return p.restart(choice == 60)
+		return p.restart(choice == 60 && p.disk != nil)
 	}
-	// Only on a journal at rest is a follower sure to get through all records.
+	if p.follower == nil {
+		return p.check(p.j)
+	}
+	// Only on a journal at rest is a follower sure to get through Records.
 	return errors.Join(p.check(p.j), p.checkEach(p.follower))
 }
 
@@ -191,11 +201,16 @@ func (p *player) decide() error {
 	return t.Commit()
 }
 
+func (p *player) mount(image *simdisk.Image) {
+	p.disk = image.Mount()
+	p.dir = p.disk.Path("journal")
+}
+
 func (p *player) open() (err error) {
-	if p.j, err = txjournal.Open(p.disk.Path("j"), txjournal.Options{Storage: p.opts}); err != nil || p.follower != nil {
+	if p.j, err = txjournal.Open(p.dir, txjournal.Options{Storage: p.opts}); err != nil || p.disk != nil || p.follower != nil {
 		return err
 	}
-	p.follower, err = txjournal.Open(p.disk.Path("j"), txjournal.Options{Storage: segment.Options{ReadOnly: true}})
+	p.follower, err = txjournal.Open(p.dir, txjournal.Options{Storage: segment.Options{ReadOnly: true}})
 	return err
 }
 
@@ -211,11 +226,11 @@ func (p *player) close() (err error) {
 
 func (p *player) restart(killed bool) error {
 	p.txs = [3]openTx{}
-	err := error(nil)
+	var err error
 	if killed {
 		image := p.disk.Snapshot()
 		err = errors.Join(p.close(), p.disk.Close())
-		p.disk = image.Mount()
+		p.mount(image)
 	} else {
 		err = p.j.Close()
 	}
