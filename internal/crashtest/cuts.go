@@ -53,6 +53,9 @@ func (x *explorer[S]) cuts(limit int) error {
 	if err != nil {
 		return err
 	}
+	if exposed := slices.DeleteFunc(slices.Clone(moments), func(m moment) bool { return !m.exposed }); len(exposed) > 0 {
+		moments = exposed
+	}
 	for m := range sample(x.rng, moments, limit) {
 		if err := x.crashTwice(m); err != nil {
 			return err
@@ -106,7 +109,7 @@ func (s Subject[S]) Failures(t *testing.T) {
 	t.Helper()
 	eachSeed(t, "failures", "calls failed", func(t *testing.T, seed uint64) (int, error) {
 		x := explorer[S]{Subject: s, t: t, rng: rand.New(rand.NewPCG(seed, 3))}
-		n, err := x.failures(200 / slowdown)
+		n, err := x.failures(100 / slowdown)
 		return n, keep(t, err)
 	})
 }

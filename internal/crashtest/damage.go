@@ -121,10 +121,13 @@ func harms(rng *rand.Rand, files, old map[string][]byte) []Harm {
 		for _, at := range []int{0, 1, 40, used / 2, used / 2 &^ 4095, max(used-1, 0), used, len(data) - 1} {
 			whole = append(whole, Harm{Kind: "cut", File: name, Offset: min(at, len(data))})
 		}
-		for _, kind := range []string{"grow", "zero", "garble", "delete"} {
+		for _, kind := range []string{"grow", "zero", "garble"} {
 			whole = append(whole, Harm{Kind: kind, File: name})
 		}
-		// A store of one file, put back, is just the store as it was.
+		// To delete or put back a store's only file is to do so to the store, which nothing can tell.
+		if len(names) > 1 {
+			whole = append(whole, Harm{Kind: "delete", File: name})
+		}
 		if len(names) > 1 && old[name] != nil && !bytes.Equal(old[name], data) {
 			whole = append(whole, Harm{Kind: "stale", File: name})
 		}

@@ -25,6 +25,7 @@ type moment struct {
 	time    time.Time
 	story   string // how it came about
 	opening bool   // Open had not returned
+	exposed bool   // a sync was skipped a few calls before
 }
 
 func beginning() moment { return moment{image: simdisk.ImageOf(nil), story: "a new store"} }
@@ -79,10 +80,10 @@ func oneProcessor() (restore func()) {
 
 func (s Subject[S]) live(t *testing.T, from moment, plan life) (moments []moment, err error) {
 	err = simulate(t, from, plan.seed, func(d *simdisk.Disk, r *Run) error {
-		opening, calls := true, 0
+		opening, calls, exposedUntil := true, 0, 0
 		// The run's lock keeps changes from beginning or returning while the disk is copied.
 		mark := func(when string) {
-			m := moment{d.Snapshot(), r.past, time.Now(), from.story + ", run until " + when, opening}
+			m := moment{d.Snapshot(), r.past, time.Now(), from.story + ", run until " + when, opening, calls < exposedUntil}
 			if n := len(moments); n > 0 && moments[n-1].image == m.image {
 				moments = moments[:n-1] // The same disk, with fewer promises.
 			}
@@ -103,6 +104,9 @@ func (s Subject[S]) live(t *testing.T, from moment, plan life) (moments []moment
 			}
 			if plan.hook != nil {
 				err = plan.hook(c)
+			}
+			if errors.Is(err, simdisk.ErrSkip) {
+				exposedUntil = calls + 20
 			}
 			yield := turns.IntN(2) == 0
 			r.mu.Unlock()

@@ -16,7 +16,7 @@ import (
 
 // Teeth takes out each sync in turn, and fails unless the crashes of Cuts then break a promise:
 // either the workload is too weak, or the sync is not needed. A sync is told by the function that
-// makes it and that function's caller, as in "engine.(*Cell).Sync < engine.(*Log).Close".
+// makes it and that function's caller, as in "engine.(*Log).reopen < engine.(*Log).recover".
 // Those whose names contain one of except are left in.
 func Teeth(t *testing.T, subjects []Tester, except ...string) {
 	t.Helper()
@@ -25,7 +25,7 @@ func Teeth(t *testing.T, subjects []Tester, except ...string) {
 		users := map[string][]Tester{}
 		for _, s := range subjects {
 			met := map[string]bool{}
-			err := s.explore(t, seed, 20, func(c simdisk.Call) error {
+			err := s.explore(t, seed, 10, func(c simdisk.Call) error {
 				mu.Lock()
 				defer mu.Unlock()
 				if site := syncSite(c); site != "" && !met[site] {
@@ -70,9 +70,9 @@ func missed(t *testing.T, seed uint64, site string, subjects []Tester) bool {
 		}
 		return nil
 	}
-	for try := range uint64(12) {
+	for try := range uint64(30) {
 		for _, s := range subjects {
-			if err := s.explore(t, seed+try<<32, 10<<min(try, 5), skip); err != nil {
+			if err := s.explore(t, seed+try<<32, 5<<min(try, 4), skip); err != nil {
 				t.Logf("%s: missed at try %d", site, try+1)
 				return true
 			}
@@ -80,6 +80,9 @@ func missed(t *testing.T, seed uint64, site string, subjects []Tester) bool {
 	}
 	return false
 }
+
+// passesOn lists the functions that sync for many callers, each of which counts as a sync of its own.
+var passesOn = []string{"engine.(*Cell).Flush", "engine.(*Log).flushManifest", "engine.(*Log).commit", "engine.(*Log).commitIf"}
 
 // syncSite names the code that is making the call, from within a hook, or is "" if it is no sync.
 func syncSite(c simdisk.Call) string {
@@ -94,7 +97,7 @@ func syncSite(c simdisk.Call) string {
 		name := path.Base(frame.Function)
 		if strings.HasPrefix(name, "simdisk.") {
 			inDisk = true
-		} else if inDisk {
+		} else if inDisk && !slices.Contains(passesOn, name) {
 			names = append(names, name)
 		}
 		if !more {

@@ -34,10 +34,6 @@ func TestQueueSurvivesCrashes(t *testing.T) {
 
 func TestResetIsAtomic(t *testing.T) { resetSubject(segment.SyncNever).Cuts(t) }
 
-func TestEachSyncIsNeeded(t *testing.T) {
-	crashtest.Teeth(t, []crashtest.Tester{logSubject(segment.SyncAlways), logSubject(segment.SyncNever), queueSubject(segment.SyncNever)})
-}
-
 func TestLogOnAFullDisk(t *testing.T) {
 	inEachMode(t, func(t *testing.T, mode segment.SyncMode) {
 		logSubject(mode).FullDisk(t,

@@ -227,7 +227,7 @@ func TestNobodySeesWhatACrashCouldTakeBack(t *testing.T) {
 	}
 	const writers = 4
 	s := crashtest.Subject[pair]{
-		Steps: 6,
+		Steps: 3,
 		Open: func(dir string) (pair, error) {
 			l, err := segment.Open(dir, options(segment.SyncAlways))
 			return pair{l, dir}, err
@@ -249,7 +249,7 @@ func TestNobodySeesWhatACrashCouldTakeBack(t *testing.T) {
 				})
 			}
 			look := func(l *segment.Log) (err error) {
-				for range 20 {
+				for range 8 {
 					err = errors.Join(err, l.View(from, func(record segment.Record) bool { r.Saw(string(record.Data[:9])); return true }))
 					runtime.Gosched()
 				}

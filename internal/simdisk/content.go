@@ -42,12 +42,10 @@ func (n *node) clone() *node {
 	return &c
 }
 
-// read fills p, which is zeros, from the cache.
+// read fills p from the cache.
 func (n *node) read(p []byte) {
 	for i, s := range n.cached[:sectors(min(len(p), n.size))] {
-		if s != zeros {
-			copy(p[i*sectorSize:], s[:])
-		}
+		copy(p[i*sectorSize:], s[:])
 	}
 }
 

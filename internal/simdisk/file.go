@@ -11,9 +11,7 @@ import (
 	"github.com/shale/shale/internal/disk"
 )
 
-// A mapping is the memory that all who have a file open share. It lies outside Go's heap, as a
-// real one does: a touch after the last Close faults, and the race detector lets a flush or a
-// follower read beside the writer.
+// A mapping is the memory that all who have a file open share.
 type mapping struct {
 	memory   mmap.MMap
 	path     string
@@ -33,7 +31,7 @@ type file struct {
 func (d *Disk) open(path string, id inode) (disk.File, error) {
 	n, m := d.state.nodes[id], d.mapped[id]
 	if m == nil {
-		memory, err := mmap.MapRegion(nil, (sectors(n.size)+1)*sectorSize, mmap.RDWR, mmap.ANON, 0)
+		memory, err := allocate(n.size)
 		if err != nil {
 			return nil, err
 		}
@@ -116,7 +114,7 @@ func (f *file) Close() error {
 		if m.opens--; m.opens == 0 {
 			f.d.observe(f.id, 0, math.MaxInt)
 			delete(f.d.mapped, f.id)
-			f.d.misuse = errors.Join(f.d.misuse, m.memory.Unmap())
+			f.d.misuse = errors.Join(f.d.misuse, release(m.memory))
 		}
 	})
 }

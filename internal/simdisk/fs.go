@@ -234,7 +234,6 @@ func (d fileSystem) ReadStart(path string, p []byte) error {
 		if d.mapped[id] != nil {
 			d.observe(id, 0, sectors(len(p)))
 		}
-		clear(p)
 		n.read(p)
 		return nil
 	})
