@@ -1,0 +1,9 @@
+package store
+
+import (
+	"testing"
+
+	"github.com/shale/shale/fuzz/internal/corpus"
+)
+
+func FuzzStore(f *testing.F) { corpus.Run(f, Fuzz) }
