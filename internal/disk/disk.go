@@ -45,7 +45,7 @@ type FS interface {
 	Size(path string) (int64, error)
 	// Truncate shortens a file that this process has not open.
 	Truncate(path string, size int) error
-	// Rename moves a closed file, in place of any file of the new name, or a folder.
+	// Rename moves a file, in place of any closed file of the new name, or a folder with no open file.
 	Rename(from, to string) error
 	// Remove frees the name of a file or an empty folder. A File that is open stays readable.
 	Remove(path string) error

@@ -267,7 +267,7 @@ func (d fileSystem) Rename(from, to string) error {
 		case replaced != 0 && (n.folder || d.state.nodes[replaced].folder):
 			return fs.ErrExist
 		}
-		d.mustBeClosed("Rename", id)
+		d.mustBeClosed("Rename in place", replaced)
 		d.move(id, source, target)
 		return nil
 	})

@@ -117,7 +117,7 @@ func TestCloseReportsLeaksAndMisuse(t *testing.T) {
 	fsys := disk.At(d.Path("."))
 	_, createErr := fsys.Create(d.Path("f"), 1)
 	_, lockErr := fsys.Lock(d.Path("lock"))
-	check(t, createErr, lockErr, fsys.Rename(d.Path("f"), d.Path("g")))
+	check(t, createErr, lockErr, fsys.Truncate(d.Path("f"), 0))
 	err := d.Close()
 	for _, want := range []string{"left open", "left held", "while it was open"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
