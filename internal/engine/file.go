@@ -23,6 +23,8 @@ type file struct {
 	read   bool         // since the last tick; under Log.mu
 	ready  int          // how far it is prepared for writes; preparePages's own
 	finder
+
+	evictedFrom *cache // which counts it as loose until it is closed; nil if it had readers then
 }
 
 func newFile(f disk.File, e format.Extent) *file {
@@ -51,6 +53,9 @@ func (f *file) unpin() error {
 	if f == nil || f.pins.Add(-1) > 0 {
 		return nil
 	}
+	if f.evictedFrom != nil {
+		defer f.evictedFrom.loose.Add(-1)
+	}
 	return f.Close()
 }
 
@@ -78,6 +83,9 @@ type cache struct {
 	files  []*file
 	limit  int
 	latest uint64 // the file that was last loaded; a reader most often wants the next
+	// loose counts the mappings that are being made or unmade. Any of them may be of a dead file,
+	// which Windows would refuse to rename.
+	loose atomic.Int32
 }
 
 // mappedLimit keeps a 32-bit process within its address space.
@@ -121,7 +129,10 @@ func (c *cache) evict(match func(*file) bool) (evicted []*file) {
 		if !match(f) {
 			return false
 		}
-		evicted = append(evicted, f)
+		if evicted = append(evicted, f); f.unused() {
+			f.evictedFrom = c
+			c.loose.Add(1)
+		}
 		return true
 	})
 	return evicted
@@ -199,6 +210,8 @@ func (l *Log) pinFile(id uint64) (*file, error) {
 func (l *Log) load(choose func(chain) (format.Extent, error)) (*file, error) {
 	chain, before := l.chain(), l.layout()
 	excess := l.cache.evictExcess()
+	l.cache.loose.Add(1)
+	defer l.cache.loose.Add(-1)
 	l.mu.Unlock()
 	l.unpin(excess...)
 	var f *file

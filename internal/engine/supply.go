@@ -76,8 +76,10 @@ func (l *Log) takeSpare(need int, urgent bool) (*file, error) {
 // makeSpare makes the next file, out of a dead one if it can. It needs rollMu.
 func (l *Log) makeSpare(need int) (*file, error) {
 	l.mu.Lock()
-	id, dead := l.tail.ID+1, l.supply.recycled
-	l.supply.recycled = 0
+	id, dead := l.tail.ID+1, uint64(0)
+	if l.cache.loose.Load() == 0 {
+		dead, l.supply.recycled = l.supply.recycled, 0
+	}
 	// Room for several records as large as this one keeps the waste at a file's end small.
 	want := max(int64(l.supply.nextSize), MinSegmentSize, 2<<bits.Len(uint(need)))
 	l.mu.Unlock()
