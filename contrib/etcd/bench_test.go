@@ -20,7 +20,7 @@ type acquire func(context.Context) (release func() error, err error)
 // BenchmarkAdmission passes one slot round among its waiters. They are spread over a number of clients,
 // each with a connection of its own, which stand for processes.
 func BenchmarkAdmission(b *testing.B) {
-	for _, c := range []struct{ waiters, clients int }{{10, 1}, {10, 10}, {1000, 1}, {1000, 10}, {1000, 100}} {
+	for _, c := range []struct{ waiters, clients int }{{10, 1}, {10, 10}, {100, 100}, {1000, 1}, {1000, 10}, {1000, 100}} {
 		for _, system := range []struct {
 			name string
 			open func(b *testing.B, client *clientv3.Client, prefix string, waiters int) []acquire
