@@ -1,79 +1,232 @@
 // Package mmapqueue is a durable first-in, first-out queue on memory-mapped segment files.
 //
-// Reading removes nothing: look at an item, handle it, then remove it. Each item is so delivered
-// at least once, whenever the program or the machine stops.
+// Reading removes nothing: look at an item, handle it, then remove it, or let [Queue.Process] do all
+// three. Each item is so delivered at least once, whenever the program or the machine stops.
+//
+// A queue can have limits, several consumers that each see every item, and consumers in other
+// processes. A [Group] keeps queues for each of many remote nodes. docs/queue.md is the manual.
 package mmapqueue
 
 import (
+	"cmp"
+	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
-	"math"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
 
 	"github.com/shale/shale/internal/engine"
-	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
 )
 
-// Options configure a queue. The zero value is the safe choice.
-type Options struct {
-	Storage segment.Options
-}
-
-// ErrEmpty is Peek's answer when there is no item.
-var ErrEmpty = errors.New("queue is empty")
+var (
+	// ErrFull refuses an add that a limit has no room for now. One that could never fit gets
+	// [segment.ErrTooLarge].
+	ErrFull = errors.New("queue is full")
+	// ErrEmpty is Peek's answer when there is no item.
+	ErrEmpty = errors.New("queue is empty")
+)
 
 // An Item is a payload and its number. A number that was ever durable is never used again.
 type Item = segment.Record
 
 // A Queue is a sequence of items in a folder. It is safe for concurrent use.
-type Queue struct{ log *engine.Log }
+//
+// Its own methods for reading and removing are those of the unnamed [Consumer], which begins with
+// the first such call. Until then it holds no item back from being reclaimed.
+type Queue struct {
+	opts    Options
+	role    engine.Role
+	id      ID
+	roster  *engine.Roster
+	log     *engine.Log
+	unnamed Consumer
 
-// Open opens the queue in dir, and creates both if need be.
+	head     atomic.Uint64 // the log's front, as of the last release
+	reserved atomic.Uint64 // the log's end once the adds under way are done; kept only for MaxItems
+	waiters  atomic.Int32  // in AddWait
+
+	life context.Context // ends with Close
+	kill context.CancelFunc
+
+	// The locks are taken in the order in which they stand, and neither by a usual add or removal.
+	workMu sync.Mutex // held by a tick, SetAside and Close
+	mu     sync.Mutex // all that follows
+	ledger ledger
+	room   chan struct{} // closed when the head moves; nil while nobody waits
+	keeper keeper
+}
+
+// Open opens the queue in dir, and creates both if need be. With ConsumeOnly or ReadOnly it
+// creates nothing, and a missing queue is [io/fs.ErrNotExist].
 func Open(dir string, opts Options) (*Queue, error) {
-	log, err := engine.Open(dir, engine.Options(opts.Storage), engine.Config{Kind: format.Queue})
+	storage, err := opts.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("open queue %q: %w", dir, err)
+	}
+	roster, err := engine.OpenQueue(dir, storage, opts.role(), opts.MaxDiskBytes)
 	if err != nil {
 		return nil, err
 	}
-	return &Queue{log}, nil
-}
-
-// Add adds an item of up to 1 GiB, and returns its number.
-func (q *Queue) Add(data []byte) (seq uint64, err error) { return q.log.Append(data) }
-
-// AddBatch adds items, all or none, also after a crash, and returns the number of the first.
-func (q *Queue) AddBatch(items [][]byte) (first uint64, err error) {
-	first, _, err = q.log.Write(items, engine.WriteOptions{})
-	return first, err
-}
-
-// Remove removes seq and all items before it. It returns nil if they are gone already, and
-// [segment.ErrNotFound] if seq was never added. A removal survives the process's death at once,
-// and a power cut after a second or a Sync; until then the items may be delivered again.
-func (q *Queue) Remove(seq uint64) error {
-	if seq == math.MaxUint64 {
-		return fmt.Errorf("item %d: %w", seq, segment.ErrNotFound)
+	q := &Queue{opts: opts, role: opts.role(), roster: roster, log: roster.Log()}
+	q.unnamed.queue = q
+	q.life, q.kill = context.WithCancel(context.Background())
+	if err := q.start(); err != nil {
+		return nil, fmt.Errorf("open queue %q: %w", dir, errors.Join(err, q.Close()))
 	}
-	return q.log.TruncateFront(seq + 1)
+	return q, nil
 }
 
-// Len returns the number of items.
-func (q *Queue) Len() int {
-	first, next := q.log.Bounds()
-	return int(min(next-first, math.MaxInt))
+func (q *Queue) start() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.role == engine.Producer {
+		if err := q.ledger.open(q.log); err != nil {
+			return err
+		}
+		q.reserved.Store(q.end())
+		if err := q.tidy(); err != nil {
+			return err
+		}
+	}
+	if q.role != engine.Observer {
+		q.tickWithin(q.period())
+	}
+	return nil
 }
 
-// Sync makes all earlier adds and removals survive a power cut.
-func (q *Queue) Sync() error { return q.log.Sync() }
+// end returns the number of the next item to be added.
+func (q *Queue) end() uint64 { return q.log.Stats().Tail.Next }
+
+// Consumer opens the named consumer, and creates it at the oldest item if need be. This Queue owns
+// it until Close: meanwhile any other gets [segment.ErrLocked]. A name is any text of up to 64
+// bytes, and "" is the unnamed consumer. A ReadOnly queue only looks at one that exists.
+func (q *Queue) Consumer(name string) (*Consumer, error) {
+	c := &q.unnamed
+	if name != "" {
+		c = &Consumer{queue: q, name: name}
+	}
+	if _, err := c.cursor(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// DeleteConsumer durably forgets a consumer, and with it the items that it alone still needed,
+// unless it was the last. Calls on its [Consumer] then give [segment.ErrNotFound].
+func (q *Queue) DeleteConsumer(name string) error {
+	err := q.writable()
+	if err == nil {
+		err = q.roster.Delete(name)
+	}
+	if err != nil {
+		return fmt.Errorf("delete consumer %q: %w", name, err)
+	}
+	if name == "" {
+		q.unnamed.owned.Store(nil)
+	}
+	q.passed()
+	return nil
+}
+
+// writable returns why this Queue may change no cursor, or nil.
+func (q *Queue) writable() error {
+	switch {
+	case q.IsClosed():
+		return segment.ErrClosed
+	case q.role == engine.Observer:
+		return segment.ErrReadOnly
+	}
+	return nil
+}
+
+// Durable returns the number before which all items survive a power cut.
+func (q *Queue) Durable() (next uint64) {
+	q.log.Bounds() // A follower catches up.
+	return q.log.Stats().Durable
+}
+
+// WaitDurable returns once seq and all items before it survive a power cut. In the producer it
+// starts a sync if none is under way. If ctx ends first, the items stay, and the sync goes on.
+func (q *Queue) WaitDurable(ctx context.Context, seq uint64) error { return q.log.WaitDurable(ctx, seq) }
+
+// Sync makes all earlier adds and removals through this Queue survive a power cut.
+func (q *Queue) Sync() error {
+	err := q.writable()
+	if err == nil && q.role == engine.Producer {
+		err = q.log.Sync()
+	}
+	if err != nil {
+		return err
+	}
+	return q.flushNotes()
+}
+
+func (q *Queue) flushNotes() error {
+	if err := q.roster.Flush(); err != nil || q.ledger.note == nil {
+		return err
+	}
+	return q.ledger.note.Flush()
+}
+
+// SetAside moves all items to the queue prefix_name beside this one, which replaces an earlier one
+// of that name, and returns its folder. The items keep their numbers, and this queue goes on empty
+// behind them, with its consumers. After a crash either nothing has moved, or Open finishes the move.
+func (q *Queue) SetAside(prefix string) (dir string, err error) {
+	q.workMu.Lock()
+	defer q.workMu.Unlock()
+	if err = q.log.Refusal(); err == nil {
+		_, err = q.roster.Release()
+	}
+	if err == nil {
+		dir, err = q.log.SetAside(prefix)
+	}
+	if err != nil {
+		return "", fmt.Errorf("set aside as %q: %w", prefix, err)
+	}
+	q.passed()
+	return dir, nil
+}
+
+// Path returns the queue's folder, as an absolute path.
+func (q *Queue) Path() string { return q.log.Dir() }
+
+// Name returns the last part of Path.
+func (q *Queue) Name() string { return filepath.Base(q.Path()) }
+
+// ID returns the queue's place in its [Group], or the zero ID outside one.
+func (q *Queue) ID() ID { return q.id }
+
+// StoreID tells this queue from any other that was or will be made at its path. A backup of it, and
+// what was set aside from it, have the same StoreID, as they have the same item numbers.
+func (q *Queue) StoreID() string {
+	id := q.log.Identity().Store
+	return hex.EncodeToString(id[:])
+}
+
+// IsClosed reports whether Close was called.
+func (q *Queue) IsClosed() bool { return q.life.Err() != nil }
+
+// HasPermission reports whether the process may now read and write the queue's files.
+func (q *Queue) HasPermission() bool { return q.log.Permitted() }
+
+// UsableSpace returns the bytes that the process may still use on the queue's disk.
+func (q *Queue) UsableSpace() (int64, error) { return q.log.Free() }
 
 // Close syncs the queue and frees all that it holds. Waiting calls end with [segment.ErrClosed].
-func (q *Queue) Close() error { return q.log.Close() }
-
-// AddAsync is AddBatch that does not wait for its sync, and returns the number of the last item.
-func (q *Queue) AddAsync(items ...[]byte) (last uint64, err error) {
-	first, _, err := q.log.Write(items, engine.WriteOptions{Async: true})
-	if err != nil {
-		return 0, err
+func (q *Queue) Close() error {
+	q.workMu.Lock()
+	defer q.workMu.Unlock()
+	if q.IsClosed() {
+		return nil
 	}
-	q.log.StartSync()
-	return first + uint64(len(items)) - 1, nil
+	q.kill()
+	q.mu.Lock()
+	q.keeper.stop()
+	err := q.ledger.close(q.end())
+	q.announceRoom()
+	q.mu.Unlock()
+	return cmp.Or(q.roster.Close(q.role), err)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/shale/shale/internal/engine"
@@ -19,73 +20,84 @@ type Limit struct {
 	Linger time.Duration
 }
 
-// Peek returns the first item, or [ErrEmpty]. A damaged item gives a [segment.CorruptError],
-// and Remove with its Last steps over the damage.
-func (q *Queue) Peek() (Item, error) {
-	for {
-		head, next := q.log.Bounds()
-		if head == next {
-			if errors.Is(q.log.Refusal(), segment.ErrClosed) {
-				return Item{}, segment.ErrClosed
-			}
-			return Item{}, ErrEmpty
-		}
-		data, err := q.log.Get(head)
-		if err == nil {
-			return Item{Seq: head, Data: data}, nil
-		}
-		if !errors.Is(err, segment.ErrNotFound) { // Or else it was removed meanwhile.
-			return Item{}, err
-		}
+func (l Limit) check() error {
+	if l.Items < 0 || l.Bytes < 0 || l.Linger < 0 {
+		return fmt.Errorf("limit %+v: a field is negative", l)
 	}
+	return nil
 }
 
-// PeekWait is Peek that waits for an item.
-func (q *Queue) PeekWait(ctx context.Context) (Item, error) {
-	for {
-		item, err := q.Peek()
-		if !errors.Is(err, ErrEmpty) {
-			return item, err
-		}
-		head, _ := q.log.Bounds()
-		if err := q.log.Wait(ctx, head); err != nil && !errors.Is(err, segment.ErrNotFound) {
-			return Item{}, err
-		}
-	}
-}
-
-// Read returns consecutive items, from the given number or from the head, whichever is later.
-// It waits for the first, and removes nothing. It ends a batch before a damaged item, so an error
+// Read returns consecutive items, from the given number or from the first, whichever is later.
+// It waits for one, and removes nothing. It ends a batch before a damaged item, so an error
 // always concerns the first item that it would have returned.
-func (q *Queue) Read(ctx context.Context, from uint64, limit Limit) ([]Item, error) {
-	if limit.Items < 0 || limit.Bytes < 0 || limit.Linger < 0 {
-		return nil, fmt.Errorf("limit %+v: a field is negative", limit)
+func (c *Consumer) Read(ctx context.Context, from uint64, limit Limit) ([]Item, error) {
+	if err := limit.check(); err != nil {
+		return nil, err
 	}
 	b := batch{limit: limit}
 	for len(b.items) == 0 {
-		head, _ := q.log.Bounds()
-		if err := q.gather(ctx, &b, max(from, head)); err != nil && !errors.Is(err, segment.ErrNotFound) {
-			if len(b.items) == 0 {
-				return nil, err
-			}
+		seq, err := c.wait(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		if err := c.queue.log.Scan(seq, b.add); err != nil && len(b.items) > 0 {
 			return b.items, nil
+		} else if err != nil && !errors.Is(err, segment.ErrNotFound) { // Or else it was removed meanwhile.
+			return nil, err
 		}
 	}
 	if limit.Linger > 0 && !b.full {
-		ctx, cancel := context.WithTimeout(ctx, limit.Linger)
-		defer cancel()
-		for !b.full && ctx.Err() == nil && q.gather(ctx, &b, b.items[len(b.items)-1].Seq+1) == nil {
-		}
+		b.linger(ctx, c.queue.log)
 	}
 	return b.items, nil
 }
 
-// gather waits for the item from, and adds it and those behind it to b.
-func (q *Queue) gather(ctx context.Context, b *batch, from uint64) error {
-	if err := q.log.Wait(ctx, from); err != nil {
+// Items yields copies of the items from the given number or from the first, whichever is later, to
+// where the queue ended when the loop began. It removes nothing. After an error for damage it goes
+// on behind the damage.
+func (c *Consumer) Items(from uint64) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		err := c.walk(from, func(item Item) bool {
+			return yield(Item{Seq: item.Seq, Data: append([]byte{}, item.Data...)}, nil)
+		}, func(damage error) bool { return yield(Item{}, damage) })
+		if err != nil {
+			yield(Item{}, err)
+		}
+	}
+}
+
+// View is Items without the copies, until fn returns false or an item is damaged. An item's Data
+// is mapped memory: it must not be changed, nor used after fn returns.
+func (c *Consumer) View(from uint64, fn func(Item) bool) (damage error) {
+	if err := c.walk(from, fn, func(err error) bool { damage = err; return false }); err != nil {
 		return err
 	}
-	return q.log.Scan(from, b.add)
+	return damage
+}
+
+// walk shows the items to visit and the damage to met, until either says to stop. It passes over
+// items that are removed under it.
+func (c *Consumer) walk(from uint64, visit func(Item) bool, met func(damage error) bool) error {
+	cursor, err := c.cursor()
+	if err != nil {
+		return err
+	}
+	first, end, err := cursor.Bounds()
+	for from = max(from, first); from < end && err == nil; from = max(from, first) {
+		err = c.queue.log.Scan(from, func(item Item, _ engine.Pos) bool {
+			from = item.Seq + 1
+			return visit(item) && from < end
+		})
+		if damage, ok := errors.AsType[*segment.CorruptError](err); ok && damage.Last >= from {
+			if from = damage.Last + 1; !met(err) {
+				return nil
+			}
+		} else if !errors.Is(err, segment.ErrNotFound) {
+			return err
+		}
+		first, _, err = cursor.Bounds()
+	}
+	return err
 }
 
 // A batch collects copies of items, many to an allocation.
@@ -112,4 +124,16 @@ func (b *batch) add(item Item, _ engine.Pos) bool {
 	b.bytes += n
 	b.full = len(b.items) == b.limit.Items || b.limit.Bytes > 0 && b.bytes >= b.limit.Bytes
 	return !b.full
+}
+
+// linger adds items until the batch is full, its time is up, or the next cannot be read.
+func (b *batch) linger(ctx context.Context, log *engine.Log) {
+	ctx, cancel := context.WithTimeout(ctx, b.limit.Linger)
+	defer cancel()
+	for !b.full && ctx.Err() == nil {
+		next := b.items[len(b.items)-1].Seq + 1
+		if log.Wait(ctx, next) != nil || log.Scan(next, b.add) != nil {
+			return
+		}
+	}
 }

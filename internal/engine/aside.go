@@ -1,0 +1,256 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shale/shale/internal/format"
+)
+
+// Setting a queue aside moves its segment files to a folder beside it, in three steps:
+//
+//  1. The plan, a cell that holds the copy's manifest and its name, is written to the queue's folder,
+//     and that manifest as a draft to the copy's.
+//  2. The queue's own manifest drops all items. From here on the move will be finished.
+//  3. An earlier copy is removed, the files move, the draft takes its name, and the plan is removed.
+const (
+	planName       = "queue.aside"
+	asideDraftName = "queue.aside.manifest"
+)
+
+// An aside is a move that is under way.
+type aside struct {
+	from, to folder
+	manifest format.Manifest
+	lock     io.Closer // of to
+}
+
+// SetAside moves all records to the queue prefix_name beside this one, and returns its folder.
+// The caller serializes it with Close and with itself.
+func (l *Log) SetAside(prefix string) (dir string, err error) {
+	if prefix == "" || strings.ContainsAny(prefix, "/\\:\x00") {
+		return "", errors.New("the prefix must be a part of one folder's name")
+	}
+	a := l.asideTo(prefix + "_" + filepath.Base(l.dir))
+	var mapped []*file
+	err = l.exclusively(func() error {
+		if err := a.claim(); err != nil {
+			return err
+		}
+		l.sweep()
+		l.mu.Lock()
+		l.retire()
+		err := l.leadUntilDurable(l.tail.Next)
+		a.manifest, mapped = l.state, slices.Clone(l.cache.files)
+		a.manifest.Mark, a.manifest.Sealed, a.manifest.Clean = l.tail, true, true
+		l.mu.Unlock()
+		if err == nil {
+			err = a.plan()
+		}
+		if err != nil {
+			return err
+		}
+		last := a.manifest.Mark
+		l.swept = last.ID + 1 // The files are no longer this log's to remove.
+		return l.cutTo(noFile(0, last.Next), last.Next)
+	})
+	if err == nil {
+		awaitUnmapped(mapped)
+		var moved int64
+		if moved, err = a.finish(); err != nil {
+			l.mu.Lock()
+			err = l.fail(err) // The next Open goes on with it.
+			l.mu.Unlock()
+		}
+		l.supply.used.Add(-moved)
+	}
+	if a.lock != nil {
+		err = errors.Join(err, a.lock.Close())
+	}
+	return a.to.dir, err
+}
+
+func (l *Log) asideTo(name string) *aside {
+	return &aside{from: l.folder, to: folder{fs: l.fs, dir: filepath.Join(filepath.Dir(l.dir), name), id: l.id}}
+}
+
+// awaitUnmapped gives readers a moment to leave, since Windows moves no file that is mapped.
+func awaitUnmapped(files []*file) {
+	pinned := func(f *file) bool { return f.pins.Load() > 0 }
+	for pause := minPoll; pause < time.Second && slices.ContainsFunc(files, pinned); pause *= 2 {
+		time.Sleep(pause)
+	}
+}
+
+// claim makes and locks the copy's folder, unless it holds another kind of store or is in use.
+func (a *aside) claim() (err error) {
+	to := &a.to
+	switch kind, err := KindOf(to.dir); {
+	case err == nil && kind != format.Queue:
+		return fmt.Errorf("%w: %q holds a %v", ErrFormat, to.dir, kind)
+	case err != nil && !isLost(err):
+		return err
+	}
+	if err := makeDir(to.fs, to.dir); err != nil {
+		return err
+	}
+	if a.lock, err = to.fs.Lock(to.path(lockName)); err != nil {
+		return fmt.Errorf("%q: %w", to.dir, err)
+	}
+	names, err := to.fs.List(to.dir)
+	for _, name := range names {
+		if consumer, ok := consumerOf(name, lockSuffix); ok && err == nil {
+			var lock io.Closer
+			if lock, err = to.lockConsumer(consumer); err != nil {
+				return fmt.Errorf("%q: consumer %q: %w", to.dir, consumer, err)
+			}
+			err = lock.Close()
+		}
+	}
+	return err
+}
+
+func (a *aside) encoded() []byte {
+	var value [format.ManifestSize]byte
+	a.manifest.Put(&value)
+	return value[:]
+}
+
+func (a *aside) plan() error {
+	from := &a.from
+	if err := CreateCell(from.fs, from.path(planName), from.id, append(a.encoded(), filepath.Base(a.to.dir)...)); err != nil {
+		return err
+	}
+	if err := from.fs.SyncDir(from.dir); err != nil {
+		return err
+	}
+	return a.draft()
+}
+
+// draft moves the copy's manifest into place as the files will move, and so proves that they can.
+func (a *aside) draft() error {
+	from, to := &a.from, &a.to
+	if err := CreateCell(from.fs, from.path(asideDraftName), from.id, a.encoded()); err != nil {
+		return err
+	}
+	if err := from.fs.Rename(from.path(asideDraftName), to.path(asideDraftName)); err != nil {
+		return err
+	}
+	return a.syncBoth()
+}
+
+func (a *aside) syncBoth() error {
+	return errors.Join(a.to.fs.SyncDir(a.to.dir), a.from.fs.SyncDir(a.from.dir))
+}
+
+func (a *aside) moves(id uint64) bool { return a.manifest.FirstFile <= id && id <= a.manifest.Mark.ID }
+
+// finish can be repeated from any point. It returns the size of the files that it moved.
+func (a *aside) finish() (moved int64, err error) {
+	from, to := &a.from, &a.to
+	ids, err := from.segments()
+	if err != nil {
+		return 0, err
+	}
+	ids = slices.DeleteFunc(ids, func(id uint64) bool { return !a.moves(id) })
+	if _, err = to.fs.Size(to.path(asideDraftName)); errors.Is(err, fs.ErrNotExist) {
+		if len(ids) == 0 {
+			return 0, a.dropPlan()
+		}
+		err = a.draft() // The queue was moved or copied without the folder beside it.
+	}
+	if err == nil {
+		err = a.removeEarlierCopy()
+	}
+	for _, id := range ids {
+		if err == nil {
+			size, _ := from.fs.Size(from.SegmentPath(id)) // It only counts against a quota.
+			moved += size
+			err = from.fs.Rename(from.SegmentPath(id), to.SegmentPath(id))
+		}
+	}
+	if err == nil {
+		err = a.syncBoth() // Or a power cut could leave a manifest without its files.
+	}
+	if err == nil {
+		err = to.fs.Rename(to.path(asideDraftName), to.path(manifestName))
+	}
+	if err != nil {
+		return moved, err
+	}
+	return moved, a.dropPlan()
+}
+
+// removeEarlierCopy spares the segment files that may have moved already. Any that are not ours are
+// replaced by those to come.
+func (a *aside) removeEarlierCopy() error {
+	to := &a.to
+	names, err := to.fs.List(to.dir)
+	if err != nil {
+		return err
+	}
+	ids, err := to.segments()
+	names = slices.DeleteFunc(names, func(name string) bool {
+		_, isLock := consumerOf(name, lockSuffix)
+		return !isLock && !IsNote(name) && name != planName
+	})
+	for _, id := range slices.DeleteFunc(ids, a.moves) {
+		names = append(names, segmentName(id))
+	}
+	for _, name := range slices.Insert(names, 0, manifestName) {
+		if err == nil {
+			err = unlessAbsent(to.fs.Remove(to.path(name)))
+		}
+	}
+	return err
+}
+
+func (a *aside) dropPlan() error {
+	if err := a.to.fs.SyncDir(a.to.dir); err != nil { // The copy's manifest has its name first.
+		return err
+	}
+	return a.from.fs.Remove(a.from.path(planName))
+}
+
+// resumeAside finishes or forgets a move that a crash cut short. It comes before recovery, which
+// would take the files for dead ones.
+func (l *Log) resumeAside() error {
+	if l.cfg.Kind != format.Queue {
+		return nil
+	}
+	plan, err := OpenCell(l.fs, l.path(planName), false)
+	if err != nil {
+		return unlessAbsent(err)
+	}
+	value := plan.Value()
+	manifest, ok := format.ParseManifest(value[:min(len(value), format.ManifestSize)])
+	if err := plan.Close(); err != nil {
+		return err
+	}
+	name := string(value[min(len(value), format.ManifestSize):])
+	if !ok || plan.Identity() != l.id || !filepath.IsLocal(name) || filepath.Base(name) != name || name == "." {
+		return &CorruptError{File: l.path(planName)}
+	}
+	a := l.asideTo(name)
+	a.manifest = manifest
+	if l.state.Truncations == manifest.Truncations { // The log has not let go of the files.
+		_, _ = l.fs.Remove(l.path(asideDraftName)), l.fs.Remove(a.to.path(asideDraftName)) // They do no harm.
+		return l.fs.Remove(l.path(planName))
+	}
+	if err = l.manifest.Own(); err == nil { // That it has must be durable before any file moves.
+		err = a.claim()
+	}
+	if err == nil {
+		_, err = a.finish()
+	}
+	if a.lock != nil {
+		err = errors.Join(err, a.lock.Close())
+	}
+	return err
+}

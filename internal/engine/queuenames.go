@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+)
+
+// The names that a queue adds to its log's folder. docs/queue.md specifies the files.
+const (
+	LedgerName = "queue.ledger"
+	rosterName = "queue.roster"
+	gateName   = "queue.gate"
+
+	// A consumer has a cursor and a lock: "consumer.cursor", or "consumer-NAME.cursor".
+	consumerStem = "consumer"
+	cursorSuffix = ".cursor"
+	lockSuffix   = ".lock"
+
+	// MaxConsumerName keeps the names of a consumer's files legal, however much must be escaped.
+	MaxConsumerName = 64
+)
+
+// escape turns any text into a part of a file name that no other text gives, even on a file system
+// that ignores case or drops a final dot.
+func escape(text string) string {
+	var name []byte
+	for i, c := range []byte(text) {
+		if 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '-' || c == '_' || c == '.' && i+1 < len(text) {
+			name = append(name, c)
+		} else {
+			name = fmt.Appendf(name, "%%%02x", c)
+		}
+	}
+	return string(name)
+}
+
+func unescape(name string) (text string, ok bool) {
+	text, err := url.PathUnescape(name)
+	return text, err == nil && escape(text) == name
+}
+
+func consumerFile(consumer, suffix string) string {
+	if consumer == "" {
+		return consumerStem + suffix
+	}
+	return consumerStem + "-" + escape(consumer) + suffix
+}
+
+// consumerOf returns the consumer to which a file with the given suffix belongs.
+func consumerOf(fileName, suffix string) (consumer string, ok bool) {
+	rest := strings.TrimPrefix(strings.TrimSuffix(fileName, suffix), consumerStem)
+	consumer, ok = unescape(strings.TrimPrefix(rest, "-"))
+	return consumer, ok && consumerFile(consumer, suffix) == fileName
+}
+
+// IsNote reports whether a file is one of the cells that a queue keeps beside its log.
+func IsNote(fileName string) bool {
+	_, isCursor := consumerOf(fileName, cursorSuffix)
+	return isCursor || fileName == LedgerName || fileName == rosterName
+}

@@ -1,0 +1,98 @@
+package mmapqueue
+
+import (
+	"time"
+
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
+)
+
+// A Backlog is the items from one place to the queue's end.
+type Backlog struct {
+	First uint64 // the number of the oldest, or of the next to be added if there is none
+	Items uint64
+	Bytes uint64 // of their payloads
+	// Age is that of the oldest. It can be too high by a second, or by about 5% of the greatest age
+	// that the backlog has had.
+	Age time.Duration
+}
+
+// ConsumerStats say how far a consumer lags.
+type ConsumerStats struct {
+	Name string // "" for the unnamed consumer
+	Backlog
+}
+
+// Stats describe a queue. All but the syncs outlive Close and a crash, and are the same in every
+// process; a power cut can take the last second's drops and refusals out of their totals.
+type Stats struct {
+	Backlog         // the items that some consumer has yet to remove
+	DiskBytes int64 // all files together
+
+	// The totals of items since the queue was made: Added = Removed + Dropped + Items.
+	Added   uint64
+	Removed uint64 // by all consumers, or set aside
+	Dropped uint64 // by DropOldest or MaxAge, before the slowest consumer had removed them
+	Refused uint64 // with ErrFull
+
+	Syncs    int64         // the flushes of items through this Queue
+	SyncTime time.Duration // the time that they took
+
+	Consumers []ConsumerStats // by name
+}
+
+// Stats describes the queue. It lists the folder and, for each backlog, reads the headers in at most
+// one file, so call it for a scrape and not for each item.
+func (q *Queue) Stats() (Stats, error) {
+	q.mu.Lock()
+	l, err := q.copyLedger()
+	head, places, placesErr := q.roster.Places()
+	q.mu.Unlock()
+	if err == nil {
+		err = placesErr
+	}
+	if err != nil {
+		return Stats{}, err
+	}
+	head = max(head, l.Floor)
+	_, end := q.log.Bounds()
+	end = max(end, head)
+	now := time.Now()
+
+	bytesBefore := map[uint64]uint64{}
+	for _, p := range append(places, engine.Place{Next: head}, engine.Place{Next: end}) {
+		seq := min(max(p.Next, head), end)
+		if _, known := bytesBefore[seq]; !known {
+			if bytesBefore[seq], err = q.log.BytesBefore(seq); err != nil {
+				return Stats{}, err
+			}
+		}
+	}
+	backlog := func(first uint64) Backlog {
+		if first = max(first, head); first >= end {
+			return Backlog{First: end}
+		}
+		bytes := bytesBefore[end] - min(bytesBefore[first], bytesBefore[end])
+		return Backlog{First: first, Items: end - first, Bytes: bytes, Age: l.age(first, now)}
+	}
+	log := q.log.Stats()
+	s := Stats{
+		Backlog: backlog(head),
+		Added:   end - 1, Removed: head - 1 - min(l.Dropped, head-1), Dropped: l.Dropped, Refused: l.Refused,
+		Syncs: log.Syncs, SyncTime: log.SyncTime,
+	}
+	for _, p := range places {
+		s.Consumers = append(s.Consumers, ConsumerStats{p.Consumer, backlog(p.Next)})
+	}
+	s.DiskBytes, err = q.log.QueueBytes()
+	return s, err
+}
+
+// copyLedger needs mu.
+func (q *Queue) copyLedger() (ledger, error) {
+	if q.role == engine.Producer {
+		return ledger{Ledger: format.ParseLedger(q.ledger.Append(nil))}, nil
+	}
+	value, err := q.log.ReadNote(engine.LedgerName)
+	return ledger{Ledger: format.ParseLedger(value)}, err
+}
