@@ -57,8 +57,11 @@ func (c *Consumer) describe() string {
 	return fmt.Sprintf("consumer %q", c.name)
 }
 
-// look returns a cursor at the place where the consumer now stands.
+// look returns a cursor at the place where the consumer now stands, without taking it over.
 func (c *Consumer) look() (*engine.Cursor, error) {
+	if owned := c.owned.Load(); owned != nil {
+		return owned, nil
+	}
 	head, places, err := c.queue.roster.Places()
 	for _, p := range places {
 		if p.Consumer == c.name {
@@ -143,14 +146,11 @@ func (c *Consumer) Seek(seq uint64) (err error) {
 	return err
 }
 
-// Len returns the number of items that the consumer has yet to remove, or 0 after Close.
+// Len returns the number of items that the consumer has yet to remove.
 func (c *Consumer) Len() int {
-	cursor := c.owned.Load()
-	if cursor == nil {
-		cursor, _ = c.look() // With an error, it is the last place that was known.
-	}
+	cursor, _ := c.look() // With an error, it is the last place that was known.
 	first, next, err := cursor.Bounds()
-	if errors.Is(err, segment.ErrClosed) || errors.Is(err, segment.ErrNotFound) {
+	if errors.Is(err, segment.ErrNotFound) {
 		return 0
 	}
 	return int(min(next-first, math.MaxInt))
@@ -181,6 +181,5 @@ func (q *Queue) Process(ctx context.Context, handle Handler, opts ProcessOptions
 	return q.unnamed.Process(ctx, handle, opts)
 }
 
-// Len is the unnamed consumer's [Consumer.Len]. It does not make that consumer begin, and until it
-// has, counts all the items.
+// Len is the unnamed consumer's [Consumer.Len]. Until that has begun, it counts all the items.
 func (q *Queue) Len() int { return q.unnamed.Len() }

@@ -93,14 +93,13 @@ func (q *Queue) tick() {
 	}
 	q.mu.Lock()
 	k := &q.keeper
-	if k.due = (time.Time{}); k.changed.Load() {
+	if k.due = (time.Time{}); k.changed.Swap(false) {
 		k.watch = 0
 	}
 	var err error
 	if q.role == engine.Producer {
 		err = q.tidy()
 	}
-	k.changed.Store(false)
 	q.mu.Unlock()
 
 	watch := false

@@ -35,7 +35,7 @@ type Item = segment.Record
 // A Queue is a sequence of items in a folder. It is safe for concurrent use.
 //
 // Its own methods for reading and removing are those of the unnamed [Consumer], which begins with
-// the first such call. Until then it holds no item back from being reclaimed.
+// the first Peek, PeekWait, Read, Remove or Process. Until then it holds no item back.
 type Queue struct {
 	opts    Options
 	role    engine.Role
@@ -150,7 +150,9 @@ func (q *Queue) Durable() (next uint64) {
 
 // WaitDurable returns once seq and all items before it survive a power cut. In the producer it
 // starts a sync if none is under way. If ctx ends first, the items stay, and the sync goes on.
-func (q *Queue) WaitDurable(ctx context.Context, seq uint64) error { return q.log.WaitDurable(ctx, seq) }
+func (q *Queue) WaitDurable(ctx context.Context, seq uint64) error {
+	return q.log.WaitDurable(ctx, seq)
+}
 
 // Sync makes all earlier adds and removals through this Queue survive a power cut.
 func (q *Queue) Sync() error {

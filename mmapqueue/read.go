@@ -78,7 +78,7 @@ func (c *Consumer) View(from uint64, fn func(Item) bool) (damage error) {
 // walk shows the items to visit and the damage to met, until either says to stop. It passes over
 // items that are removed under it.
 func (c *Consumer) walk(from uint64, visit func(Item) bool, met func(damage error) bool) error {
-	cursor, err := c.cursor()
+	cursor, err := c.look()
 	if err != nil {
 		return err
 	}

@@ -50,10 +50,11 @@ func (l *Log) SetAside(prefix string) (dir string, err error) {
 		a.manifest, mapped = l.state, slices.Clone(l.cache.files)
 		a.manifest.Mark, a.manifest.Sealed, a.manifest.Clean = l.tail, true, true
 		l.mu.Unlock()
-		if err == nil {
-			err = a.plan()
-		}
 		if err != nil {
+			return err
+		}
+		if err := a.plan(); err != nil {
+			_ = a.abandon() // The next Open tries again.
 			return err
 		}
 		last := a.manifest.Mark
@@ -215,7 +216,16 @@ func (a *aside) dropPlan() error {
 	if err := a.to.fs.SyncDir(a.to.dir); err != nil { // The copy's manifest has its name first.
 		return err
 	}
-	return a.from.fs.Remove(a.from.path(planName))
+	if err := a.from.fs.Remove(a.from.path(planName)); err != nil {
+		return err
+	}
+	return a.from.fs.SyncDir(a.from.dir) // Or a later Open would want the copy's lock again.
+}
+
+func (a *aside) abandon() error {
+	from, to := &a.from, &a.to
+	_, _ = from.fs.Remove(from.path(asideDraftName)), to.fs.Remove(to.path(asideDraftName)) // They do no harm.
+	return from.fs.Remove(from.path(planName))
 }
 
 // resumeAside finishes or forgets a move that a crash cut short. It comes before recovery, which
@@ -240,8 +250,7 @@ func (l *Log) resumeAside() error {
 	a := l.asideTo(name)
 	a.manifest = manifest
 	if l.state.Truncations == manifest.Truncations { // The log has not let go of the files.
-		_, _ = l.fs.Remove(l.path(asideDraftName)), l.fs.Remove(a.to.path(asideDraftName)) // They do no harm.
-		return l.fs.Remove(l.path(planName))
+		return a.abandon()
 	}
 	if err = l.manifest.Own(); err == nil { // That it has must be durable before any file moves.
 		err = a.claim()

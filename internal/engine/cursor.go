@@ -134,6 +134,5 @@ func (c *Cursor) refuse(why error) {
 // release frees a cursor that this process owns, without flushing it.
 func (c *Cursor) release(why error) error {
 	c.refuse(why)
-	c.next.Store(0)
 	return errors.Join(c.note.Close(), c.lock.Close())
 }

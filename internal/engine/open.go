@@ -82,6 +82,9 @@ func (l *Log) open(dir string, opts Options) (err error) {
 		l.refusal = ErrReadOnly
 		return l.startFollowing()
 	}
+	if err := l.resumeAside(); err != nil {
+		return err
+	}
 	return l.recover()
 }
 

@@ -6,18 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
 )
 
 // A taker writes items out and then removes them.
 type taker struct {
+	consumer                         string
 	count                            uint64
 	follow, null, force, skipDamaged bool
 
@@ -34,8 +36,10 @@ func newTake() *cobra.Command {
 		Use:   "take DIR",
 		Short: "Print a queue's items, and remove each once it is written",
 		Long: `Print the items of the queue in DIR, one a line, and remove each once it is
-written. After a crash an item may be printed again; none is lost.`,
-		Example: "  shale take events -n 10\n  shale take events --follow | ./ship",
+written. After a crash an item may be printed again; none is lost.
+
+It runs beside the producer. Each named consumer gets every item.`,
+		Example: "  shale take events -n 10\n  shale take events --follow --consumer shipper | ./ship",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !cmd.Flags().Changed("count") {
@@ -50,7 +54,8 @@ written. After a crash an item may be printed again; none is lost.`,
 	}
 	flags := cmd.Flags()
 	flags.Uint64VarP(&t.count, "count", "n", 0, "stop after `N` items")
-	flags.BoolVarP(&t.follow, "follow", "f", false, "wait for more items")
+	flags.BoolVarP(&t.follow, "follow", "f", false, "wait for more items, and for the queue itself")
+	flags.StringVarP(&t.consumer, "consumer", "c", "", "take as the consumer `NAME`, which is created if need be")
 	flags.BoolVarP(&t.null, "null", "0", false, "end each item in NUL")
 	flags.BoolVar(&t.force, "force", false, "print an item even if it holds the byte that ends items")
 	flags.BoolVar(&t.skipDamaged, "skip-damaged", false, "report damaged items and go on behind them")
@@ -58,21 +63,39 @@ written. After a crash an item may be printed again; none is lost.`,
 }
 
 func (t *taker) run(cmd *cobra.Command, dir string) error {
-	if _, err := engine.KindOf(dir); err != nil {
-		return err
-	}
-	q, err := mmapqueue.Open(dir, mmapqueue.Options{Storage: storage(cmd)})
+	q, err := t.open(cmd, dir)
 	if err != nil {
 		return err
 	}
-	err = t.take(cmd, q)
+	consumer, err := q.Consumer(t.consumer)
+	if err == nil {
+		err = t.take(cmd, consumer)
+	}
 	if closeErr := q.Close(); closeErr != nil {
 		return closeErr // It must not hide behind a closed pipe or an interrupt.
 	}
 	return err
 }
 
-func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Queue) (damaged error) {
+// open waits for the queue if it is to be followed, so that producer and consumer can start in either order.
+func (t *taker) open(cmd *cobra.Command, dir string) (*mmapqueue.Queue, error) {
+	for told := false; ; told = true {
+		q, err := mmapqueue.Open(dir, mmapqueue.Options{Storage: storage(cmd), ConsumeOnly: true})
+		if !t.follow || !errors.Is(err, fs.ErrNotExist) {
+			return q, err
+		}
+		if !told {
+			fmt.Fprintf(cmd.ErrOrStderr(), "shale: waiting for a queue in %q\n", dir)
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-cmd.Context().Done():
+			return nil, cmd.Context().Err()
+		}
+	}
+}
+
+func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Consumer) (damaged error) {
 	t.out, t.terminal = cmd.OutOrStdout(), isTerminal(cmd.OutOrStdout())
 	// What is written but not yet removed comes again after a crash, so a pipe gets small batches.
 	limit := mmapqueue.Limit{Bytes: 32 << 10}
