@@ -50,7 +50,8 @@ func (c *Cursor) Peek() (Record, error) {
 	for seq := c.next.Load(); ; {
 		if seq != 0 { // It seldom lies before the front, so the bounds are seldom needed.
 			var item Record
-			r := reader{log: c.log, seq: seq, end: seq + 1}
+			var r reader // A literal would be built aside and copied.
+			r.log, r.seq, r.end = c.log, seq, seq+1
 			err := r.run(func(r Record, _ Pos) bool { item = Record{r.Seq, clone(r.Data)}; return false })
 			if err == nil || !errors.Is(err, ErrNotFound) {
 				return item, err

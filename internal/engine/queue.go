@@ -258,8 +258,10 @@ func (l *Log) pinFrom(seq *uint64) (view, error) {
 		if *seq = max(*seq, l.state.Front); *seq >= l.tail.Next {
 			return view{Extent: l.tail}, nil
 		}
-		if v, err := l.pinSeq(*seq); !errors.Is(err, errMoved) {
-			return v, err
+		if f, err := l.pinSeq(*seq); err == nil {
+			return view{file: f, Extent: *l.extentOf(f)}, nil
+		} else if !errors.Is(err, errMoved) {
+			return view{}, err
 		}
 	}
 	return view{}, ErrClosed

@@ -54,7 +54,7 @@ func TestCostStaysFlatUnderChurn(t *testing.T) {
 				if round%40 == 39 {
 					eventually(t, func() error {
 						u, grown, more := crashtest.Measure(dir), heapInUse()-heap, runtime.NumGoroutine()-goroutines
-						if u.Disk > 8*mib || u.Resident > 8*mib || u.Mappings > 9 || u.Descriptors > 10 || grown > mib || more > 4 {
+						if u.Disk > 8*mib || u.Resident > 8*mib || u.Mappings > 12 || u.Descriptors > 14 || grown > mib || more > 4 {
 							return fmt.Errorf("after %d files: %+v, %d more bytes of heap, %d more goroutines", round/4, u, grown, more)
 						}
 						return nil

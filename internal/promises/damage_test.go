@@ -20,7 +20,7 @@ import (
 func isSegment(name string) bool { return strings.HasSuffix(name, ".seg") }
 
 func harmsManifest(h crashtest.Harm) bool {
-	return !isSegment(h.File) || h.Kind == "swap" && !isSegment(h.Other)
+	return path.Base(h.File) == "shale.manifest" || h.Kind == "swap" && path.Base(h.Other) == "shale.manifest"
 }
 
 // mayRefuse reports whether a harm can leave the manifest without a whole slot.

@@ -147,7 +147,7 @@ func TestFrontPastTheRecoveredEndStartsAnEmptyQueue(t *testing.T) {
 	check(t, err)
 	synced := d.Snapshot().Synced().Files()
 	check(t, q.Remove(2))
-	synced["q/shale.manifest"] = d.Snapshot().Files()["q/shale.manifest"]
+	synced["q/consumer.cursor"] = d.Snapshot().Files()["q/consumer.cursor"]
 	check(t, q.Close())
 
 	q, err = s.Open(mount(t, simdisk.ImageOf(synced)).Path("q"))

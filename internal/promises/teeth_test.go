@@ -26,7 +26,8 @@ func TestEachSyncIsNeeded(t *testing.T) {
 			r.Do(frontAt(next+1), crashtest.Cached, func() error { return l.TruncateFront(next + 1) }))
 	}
 	subjects := []crashtest.Tester{emptied, logSubject(segment.SyncAlways), queueSubject(segment.SyncAlways)}
-	crashtest.Teeth(t, subjects, "(*Cell).Own", "(*Log).seal", "(*Log).reopen", "keepHouse")
+	crashtest.Teeth(t, subjects, "(*Cell).Own", "(*Log).seal", "(*Log).reopen", "keepHouse",
+		"(*Roster).ring", "(*Note).Flush") // Only named consumers need these two: package mmapqueue tests them.
 }
 
 func withAndWithoutTheSync(t *testing.T, holds func(t *testing.T, verdict error) bool) {
