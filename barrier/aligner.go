@@ -58,8 +58,7 @@ func NewAligner(g Gate, opts Options) (*Aligner, error) {
 //
 // An error of ctx, the gate or OnCheckpoint, or a failure to spill, loses nothing, and Next may be
 // called again. After a bad item or a damaged spill file it returns the same error for good.
-func (a *Aligner) Next(ctx context.Context) (Item, error) {
-	var it Item
+func (a *Aligner) Next(ctx context.Context) (it Item, _ error) {
 	for {
 		if a.err != nil {
 			return Item{}, a.err

@@ -150,11 +150,11 @@ func TestStateCanBeSeen(t *testing.T) {
 	equal(t, tr.CheckpointID(), 4)
 	equal(t, tr.Empty(), false)
 	equal(t, tr.String(), "aligner at checkpoint 4: 1 of 2 open channels blocked, 2 items of 30 bytes held")
-	equal(t, tr.Stats(), barrier.Stats{HeldItems: 2, HeldBytes: 30, DiskBytes: 64 << 10, SpilledBytes: 152})
+	equal(t, tr.Stats(), barrier.Stats{HeldItems: 2, HeldBytes: 30, DiskBytes: 64 << 10, SpilledBytes: 104})
 	tr.finish(t, "T4 1 2 A5/cancel")
 	equal(t, tr.checkpoints[0].HeldBytes, 30)
 	equal(t, tr.Empty(), true)
-	equal(t, tr.Stats(), barrier.Stats{Completed: 1, Aborted: 1, LastAlignment: tr.checkpoints[0].Alignment, SpilledBytes: 152})
+	equal(t, tr.Stats(), barrier.Stats{Completed: 1, Aborted: 1, LastAlignment: tr.checkpoints[0].Alignment, SpilledBytes: 104})
 }
 
 func TestCallbackMayCallAnyMethod(t *testing.T) {

@@ -38,7 +38,7 @@ const (
 // caller spills afterwards.
 func (h *hold) add(level int64, it *Item) {
 	l := h.laneFor(level)
-	if size := entrySize + len(it.Data); size > cap(l.tail)-len(l.tail) {
+	if size := longEntry + len(it.Data); size > cap(l.tail)-len(l.tail) {
 		l.extend(h.buffer(size))
 	}
 	l.put(h.arrived, level, it)
@@ -57,7 +57,7 @@ func (h *hold) laneFor(level int64) *lane {
 		}
 	}
 	if i == len(h.lanes) {
-		l := &lane{arrival: h.arrived, level: level}
+		l := &lane{arrival: h.arrived, level: level, next: h.arrived, top: level}
 		h.lanes, h.waiting = append(h.lanes, l), append(h.waiting, l)
 	}
 	return h.lanes[i]

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"reflect"
 	"time"
 
@@ -38,7 +37,7 @@ func newInput(g Gate, opts Options) (input, error) {
 		return input{}, errors.New("the gate is nil")
 	}
 	channels := g.Channels()
-	if channels < 1 || channels > math.MaxInt32 {
+	if channels < 1 || channels > maxChannels {
 		return input{}, fmt.Errorf("the gate has %d channels", channels)
 	}
 	if err := opts.check(channels); err != nil {

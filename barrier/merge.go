@@ -60,12 +60,11 @@ func (m *Merger) Channels() int { return len(m.feeds) }
 
 // Next waits for an item, and returns io.EOF after the last. An error names its channel and loses
 // nothing: that source is tried again at its next turn.
-func (m *Merger) Next(ctx context.Context) (Item, error) {
+func (m *Merger) Next(ctx context.Context) (it Item, _ error) {
 	for {
 		m.mu.Lock()
 		joined, err := m.poll(&m.item)
-		it := m.item
-		m.item = Item{}
+		it, m.item = m.item, Item{}
 		m.mu.Unlock()
 		if joined == nil {
 			return it, err

@@ -84,8 +84,8 @@ func newDisk(t *testing.T) *simdisk.Disk {
 }
 
 func TestItemsOfAllSizesSpill(t *testing.T) {
-	for _, size := range []int{0, 1, 8151, 8152, 32<<10 - 41, 32 << 10, 3 << 20} {
-		f := &flood{items: 4 + 200_000/(size+41), size: size}
+	for _, size := range []int{0, 1, 8152, 8153, 32<<10 - 40, 32 << 10, 3 << 20} {
+		f := &flood{items: 4 + 200_000/(size+40), size: size}
 		tr := f.start(t, barrier.Options{Dir: t.TempDir(), MemoryLimit: 100 << 10})
 		check(t, f.drain(t, tr))
 		equal(t, tr.Stats().SpilledBytes > 0, true)
@@ -170,7 +170,7 @@ func TestEachDiskCallMayFail(t *testing.T) {
 			wantErr(t, err, simdisk.ErrIO)
 			check(t, f.drain(t, tr))
 		}
-		equal(t, calls >= 8, true)
+		equal(t, calls >= 4, true)
 	}
 }
 
@@ -191,7 +191,7 @@ func TestEachDamagedByteIsFound(t *testing.T) {
 	defer disk.Mount(dir, files)()
 	const items, recordSize = 3, 64 // These have no padding.
 	for off := range items * recordSize {
-		f := &flood{items: items, size: 7}
+		f := &flood{items: items, size: 8}
 		tr := f.start(t, barrier.Options{Dir: dir, MemoryLimit: 1})
 		next(t, tr)
 		files.last.Bytes()[off] ^= 1 << (off % 8)

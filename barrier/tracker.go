@@ -46,8 +46,7 @@ func NewTracker(g Gate, opts Options) (*Tracker, error) {
 //
 // An error of ctx, the gate or OnCheckpoint loses nothing, and Next may be called again.
 // After a bad item it returns the same error for good.
-func (t *Tracker) Next(ctx context.Context) (Item, error) {
-	var it Item
+func (t *Tracker) Next(ctx context.Context) (it Item, _ error) {
 	for t.err == nil {
 		err := ctx.Err()
 		switch {

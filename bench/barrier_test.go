@@ -108,7 +108,7 @@ func BenchmarkBarrierSpill(b *testing.B) {
 	})
 	each(b, "size", recordSizes, func(b *testing.B, size int) {
 		b.SetBytes(int64(size))
-		align(b, newRotation(10, size, 64<<20/9/(size+41), aheadBy(1)), barrier.Options{}, 1)
+		align(b, newRotation(10, size, 64<<20/9/(size+16), aheadBy(1)), barrier.Options{}, 1)
 	})
 }
 

@@ -9,13 +9,18 @@ import (
 	mathrand "math/rand/v2"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
 )
 
-// residentWindows is how many windows, of a huge page each, a Scratch keeps in the process's memory.
-const residentWindows = 4
+const (
+	// residentWindows is how many windows, of a huge page each, a Scratch keeps in the process's memory.
+	residentWindows = 4
+	// warmAhead is how far ahead of the writer the page cache is filled, a half at a time.
+	warmAhead = 16 << 20
+)
 
 // A Scratch keeps records that are each written once and taken once, in any order. Its files have
 // no names, no manifest and no syncs, and each goes with its last record, so an empty Scratch holds
@@ -30,6 +35,7 @@ type Scratch struct {
 	end      int64          // the address behind the last record
 	size     int64          // of all files
 	resident []window       // oldest first
+	closing  sync.WaitGroup
 }
 
 type scratchFile struct {
@@ -38,6 +44,8 @@ type scratchFile struct {
 	base    int64 // the address of its first byte
 	salt    uint64
 	ready   int // prepared for writing up to here
+	warm    int // in the page cache up to here, or on its way
+	warming sync.WaitGroup
 	records int // not yet taken
 }
 
@@ -94,9 +102,7 @@ func (s *Scratch) Append(data []byte) (at, next int64, err error) {
 	}
 	f, off := s.tail, int(s.end-s.tail.base)
 	if off+size > f.ready {
-		ready := int(roundUp(int64(off+size), disk.HugePage))
-		f.Prepare(f.ready, ready, disk.Burst)
-		f.ready = ready
+		f.prepare(off + size)
 	}
 	mapping, sum := f.Bytes(), format.Sum(data)
 	if disk.Guard(mapping, func() { format.PutRecord(mapping, off, f.salt, 0, false, sum, data) }) != nil {
@@ -110,10 +116,32 @@ func (s *Scratch) Append(data []byte) (at, next int64, err error) {
 	return at, s.end, nil
 }
 
-// roll begins a file as large as all the others together, or a smaller one if space is short.
+// prepare maps the file's pages up to end. Half of a spill's time would go into clearing new pages,
+// so another core does that ahead, and leaves them in the cache but out of the process's memory.
+func (f *scratchFile) prepare(end int) {
+	ready := int(roundUp(int64(end), disk.HugePage))
+	if from, to := max(f.warm, ready), min(ready+warmAhead, len(f.Bytes())); to-from >= warmAhead/2 || from < to && to == len(f.Bytes()) {
+		f.warm = to
+		f.warming.Go(func() {
+			for off := from; off < to; off += disk.HugePage {
+				f.Prepare(off, off+disk.HugePage, disk.Burst)
+				f.Prepare(off, off+disk.HugePage, disk.Idle)
+			}
+		})
+	}
+	f.Prepare(f.ready, ready, disk.Burst)
+	f.ready = ready
+}
+
+func (f *scratchFile) close() error {
+	f.warming.Wait()
+	return f.Close()
+}
+
+// roll begins a file several times as large as all the others, or a smaller one if space is short.
 func (s *Scratch) roll(need int) error {
 	least := max(need, MinSegmentSize)
-	for size := max(least, int(min(roundUp(s.size, MinSegmentSize), DefaultSegmentSize))); ; size = max(least, size/4) {
+	for size := max(least, int(min(roundUp(7*s.size, MinSegmentSize), DefaultSegmentSize))); ; size = max(least, size/4) {
 		f, err := s.create(size)
 		if err == nil {
 			s.files, s.tail, s.size = append(s.files, f), f, s.size+int64(size)
@@ -121,6 +149,7 @@ func (s *Scratch) roll(need int) error {
 		if !errors.Is(err, ErrNoSpace) || size == least {
 			return err
 		}
+		s.closing.Wait()
 	}
 }
 
@@ -175,14 +204,20 @@ func (s *Scratch) dropIfEmpty(f *scratchFile) {
 	s.size -= int64(len(f.Bytes()))
 	s.files = slices.DeleteFunc(s.files, func(other *scratchFile) bool { return other == f })
 	s.resident = slices.DeleteFunc(s.resident, func(w window) bool { return w.file == f })
-	_ = f.Close() // All that it held has been read and checked, so no failure to write it matters.
+	// All that it held has been read and checked, so no failure to write it matters.
+	if len(f.Bytes()) <= disk.HugePage {
+		_ = f.close()
+	} else {
+		s.closing.Go(func() { _ = f.close() }) // Freeing its pages takes milliseconds.
+	}
 }
 
 // Close drops all records.
 func (s *Scratch) Close() (err error) {
 	for _, f := range s.files {
-		err = errors.Join(err, f.Close())
+		err = errors.Join(err, f.close())
 	}
+	s.closing.Wait()
 	s.files, s.tail, s.size, s.resident = nil, nil, 0, nil
 	return err
 }
