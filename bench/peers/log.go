@@ -43,7 +43,7 @@ func init() {
 		growing(128, 1), growing(4096, 1), growing(16, 1), growing(1024, 1), growing(64<<10, 1), growing(mixed, 1),
 		growing(128, 2), growing(128, 8), growing(128, 64), growing(4096, 8),
 		reusing(128), reusing(4096),
-		latency(99, 2), latency(99.9, 2), latency(99.99, 0),
+		latency(50, 0), latency(99, 2), latency(99.9, 2), latency(99.99, 0),
 		durable(128, 1, 1, oneFlush), durable(128, 8, 2, ""), durable(128, 64, 2, ""), durable(128, 512, 0, ""),
 		durable(4096, 1, 1, oneFlush), durable(4096, 64, 0, ""),
 		job{name: "durable 128 B, batches of 100", target: 1, note: oneFlush,

@@ -23,6 +23,7 @@ import (
 	"os/signal"
 	"regexp"
 	"runtime/pprof"
+	"strings"
 	"time"
 )
 
@@ -51,6 +52,8 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	list := flags.Bool("list", false, "print the jobs and their systems, and run none")
 	profile := flags.String("cpuprofile", "", "write a CPU profile, tagged by job and system, to this `file`")
 	raw := flags.String("json", "", "write the figure of every round to this `file`")
+	saved := flags.String("from", "", "take the figures that this `file` of -json has, and measure only the other jobs")
+	docs := flags.String("docs", "", "write the table and the charts into the performance page in this `folder`")
 	_ = flags.Parse(args) // Exits on an error.
 
 	jobs := p.chosen()
@@ -78,17 +81,29 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		defer pprof.StopCPUProfile()
 	}
 
+	known, err := readResults(*saved)
+	if err != nil {
+		return err
+	}
 	var results []result
-	tab := startTable(out, p)
+	var printed strings.Builder
+	tab := startTable(io.MultiWriter(out, &printed), p)
 	for _, j := range jobs {
-		r, err := p.measure(ctx, j)
-		if err != nil {
-			return err
+		r, ok := known[j.name]
+		if !ok {
+			if r, err = p.measure(ctx, j); err != nil {
+				return err
+			}
 		}
 		tab.row(r)
 		results = append(results, r)
 	}
 	tab.footnotes()
+	if *docs != "" {
+		if err := writeDocs(*docs, printed.String(), results); err != nil {
+			return err
+		}
+	}
 	if *raw == "" {
 		return nil
 	}
@@ -97,6 +112,24 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 		return err
 	}
 	return os.WriteFile(*raw, append(text, '\n'), 0o644)
+}
+
+// readResults returns what -json wrote, by job. No path gives none.
+func readResults(path string) (map[string]result, error) {
+	if path == "" {
+		return nil, nil
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var results []result
+	err = json.Unmarshal(text, &results)
+	byJob := map[string]result{}
+	for _, r := range results {
+		byJob[r.Job] = r
+	}
+	return byJob, err
 }
 
 // closing is deferred by a function that must report a failed Close.
