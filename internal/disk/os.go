@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/bits"
 	"os"
+	"runtime"
 
 	"github.com/edsrzf/mmap-go"
 )
@@ -192,7 +193,10 @@ func (f *osFile) Prepare(from, to int, use Use) {
 // the size of the pages in Linux's cache: larger ones are quicker to make, but flushed whole.
 func (f *osFile) Blank(from, to, flushSize int) error {
 	piece := min(max(1<<bits.Len(uint(flushSize))/4, 4<<10), len(zeros))
-	err := writeZeros(f.f, from, to, piece)
+	var err error
+	if runtime.GOOS != "windows" { // There Create has written them, and a write need not agree with the mapping.
+		err = writeZeros(f.f, from, to, piece)
+	}
 	if err == nil && flushSize < LargeFlush {
 		err = f.Flush(from, to)
 	}
