@@ -49,11 +49,14 @@ func (j *Journal) View(id uint64, fn func(Record)) error {
 }
 
 // read runs locate under the lock, and then fetch without it. If compaction has taken a file in
-// between, it starts again.
+// between, it starts again. A follower with an Observer is refreshed only then, so that the Observer's
+// owner can read many records as of its own last Refresh.
 func (j *Journal) read(locate, fetch func() error) error {
-	for {
-		if err := j.Refresh(); err != nil {
-			return err
+	for refresh := j.cfg.Observer == nil; ; refresh = true {
+		if refresh {
+			if err := j.Refresh(); err != nil {
+				return err
+			}
 		}
 		if j.closed.Load() {
 			return engine.ErrClosed
