@@ -12,9 +12,10 @@ import (
 // A Backend is what a [Node] and a shared lease queue need of a store. [*Store] is one, and
 // contrib/etcd has another. Package ttltest checks an implementation.
 //
-// A backend counts its changes. Each [Txn] that changes something, and each expiry, takes a revision
-// above all before it, also across restarts, so a revision serves as a fencing number. Revisions
-// need not be consecutive. Every call takes effect at one moment between its start and its return.
+// A backend counts its changes. Each [Txn] that changes something, and each batch of expiries, takes
+// a revision above all before it, also across restarts, so a revision serves as a fencing number.
+// Revisions need not be consecutive.
+// Every call takes effect at one moment between its start and its return.
 //
 // What a backend cannot do exactly, such as a ttl that is not a whole number of seconds, it refuses
 // with [ErrInvalid] or segment.ErrTooLarge. An error that is not named here may be passing, and
@@ -112,7 +113,8 @@ const (
 	// Remove deletes the key, if it is present.
 	Remove
 	// PutContainer is Put for a key that expires when the last key beneath it goes. The keys beneath
-	// "/a" are those that begin with "/a/". A container that never had one stays.
+	// "/a" are those that begin with "/a/". A container that has had none since the Txn that last
+	// wrote it stays.
 	PutContainer
 )
 
