@@ -75,6 +75,9 @@ func (c chain) describe(id uint64) (e format.Extent, ok bool, err error) {
 	if id == c.tail.ID {
 		return c.tail, true, nil
 	}
+	if f := c.atlas[id]; f != nil {
+		return f.Extent, true, nil
+	}
 	own, err := c.readHead(id)
 	if err != nil {
 		return e, false, err

@@ -34,7 +34,13 @@ func newFile(f disk.File, e format.Extent) *file {
 }
 
 func (d *folder) openFile(e format.Extent, writable bool) (*file, error) {
-	f, err := d.fs.Open(d.SegmentPath(e.ID), writable)
+	var f disk.File
+	var err error
+	if leaf := d.atlas[e.ID]; leaf != nil {
+		f, err = leaf.open(d.fs)
+	} else {
+		f, err = d.fs.Open(d.SegmentPath(e.ID), writable)
+	}
 	if err != nil {
 		return nil, err
 	}

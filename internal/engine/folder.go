@@ -31,11 +31,22 @@ type folder struct {
 	fs  disk.FS
 	dir string
 	id  format.Identity
+	// atlas is nil except in a log that Salvage has opened.
+	atlas atlas
 }
 
 func (d *folder) path(name string) string { return filepath.Join(d.dir, name) }
 
 func segmentName(id uint64) string { return fmt.Sprintf("%016x%s", id, segmentSuffix) }
+
+func segmentID(name string) (id uint64, isSegment bool) {
+	digits, isSegment := strings.CutSuffix(name, segmentSuffix)
+	if !isSegment || len(digits) != 16 || digits != strings.ToLower(digits) {
+		return 0, false
+	}
+	id, err := strconv.ParseUint(digits, 16, 63)
+	return id, err == nil
+}
 
 // SegmentPath returns the path of the segment file with the given id.
 func (d *folder) SegmentPath(id uint64) string { return d.path(segmentName(id)) }
@@ -45,11 +56,7 @@ func (d *folder) segments() ([]uint64, error) {
 	names, err := d.fs.List(d.dir)
 	var ids []uint64
 	for _, name := range names {
-		digits, isSegment := strings.CutSuffix(name, segmentSuffix)
-		if !isSegment || len(digits) != 16 || digits != strings.ToLower(digits) {
-			continue
-		}
-		if id, err := strconv.ParseUint(digits, 16, 63); err == nil {
+		if id, isSegment := segmentID(name); isSegment {
 			ids = append(ids, id)
 		}
 	}
@@ -105,12 +112,16 @@ func (d *folder) readHead(id uint64) (head, error) {
 		}
 		return head{}, unlessAbsent(err)
 	}
-	header, whole := format.ParseHeader(&start)
+	return d.parseHead(&start, id), nil
+}
+
+func (d *folder) parseHead(start *[format.Start]byte, id uint64) head {
+	header, whole := format.ParseHeader(start)
 	h := head{Header: header, foreign: whole && header.Identity != d.id}
 	if h.valid = whole && !h.foreign && header.Extent().ID == id; h.valid {
-		h.seal, h.sealed = format.ParseSeal(&start, header.Extent())
+		h.seal, h.sealed = format.ParseSeal(start, header.Extent())
 	}
-	return h, nil
+	return h
 }
 
 // begins reports whether h is the header of the file that e describes.

@@ -46,7 +46,7 @@ func (l *Log) refreshFor(end uint64) error {
 
 // refresh brings a follower up to date. It needs mu.
 func (l *Log) refresh() error {
-	if err := l.reload(); err != nil || l.state.SyncAlways {
+	if err := l.reload(); err != nil || l.state.SyncAlways || l.frozen {
 		return err
 	}
 	// A fault means that a new writer has trimmed the tail; the manifest then says how to go on.
@@ -58,6 +58,9 @@ func (l *Log) refresh() error {
 
 // reload takes over what the manifest says. It needs mu.
 func (l *Log) reload() error {
+	if l.frozen {
+		return nil
+	}
 	if changed, err := l.manifest.Reload(); !changed {
 		return err
 	}

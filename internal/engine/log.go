@@ -36,6 +36,7 @@ type Log struct {
 	refusal error         // why writes are refused, if they are
 	failure error         // the first failed sync
 	closed  bool
+	frozen  bool // a follower does not look for news
 
 	state    format.Manifest
 	manifest *Cell

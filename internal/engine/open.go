@@ -27,6 +27,9 @@ func KindOf(dir string) (format.Kind, error) {
 	if err != nil {
 		return 0, err
 	}
+	if err := d.refuseUnfinished(); err != nil {
+		return 0, fmt.Errorf("open %q: %w", dir, err)
+	}
 	manifest, err := OpenCell(d.fs, d.path(manifestName), false)
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, err = d.exists(); err == nil {
@@ -90,6 +93,9 @@ func (l *Log) open(dir string, opts Options) (err error) {
 
 // exists reports whether the folder holds a store. Segment files without a manifest are damage.
 func (d *folder) exists() (bool, error) {
+	if err := d.refuseUnfinished(); err != nil {
+		return false, err
+	}
 	_, err := d.fs.Size(d.path(manifestName))
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err == nil, err
@@ -114,8 +120,10 @@ func (l *Log) lockExisting() error {
 	if err := manifest.Close(); err != nil {
 		return err
 	}
-	l.lock, err = l.fs.Lock(l.path(lockName))
-	return err
+	if l.lock, err = l.fs.Lock(l.path(lockName)); err != nil {
+		return err
+	}
+	return l.refuseUnfinished() // A repair may have died since the first look.
 }
 
 func (l *Log) openManifest(writable bool) (*Cell, error) {

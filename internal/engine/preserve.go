@@ -29,7 +29,6 @@ func (d *folder) Preserve(path string) (string, error) {
 	return kept, d.fs.SyncDir(d.dir)
 }
 
-// copyFile leaves zeros in place of what the device cannot read.
 func (d *folder) copyFile(from, to string) error {
 	source, err := d.fs.Open(from, false)
 	if err != nil {
@@ -42,14 +41,27 @@ func (d *folder) copyFile(from, to string) error {
 		return err
 	}
 	dst := target.Bytes()
-	err = disk.Guard(dst, func() {
-		const page = 4 << 10
-		for off := 0; off < len(src); off += page {
-			_ = disk.Guard(src, func() { copy(dst[off:], src[off:min(off+page, len(src))]) })
-		}
-	})
+	err = copyPages(dst, src)
 	if err == nil {
 		err = target.Flush(0, len(dst))
 	}
 	return errors.Join(err, target.Close())
+}
+
+// copyPages leaves zeros in place of what the device cannot read.
+func copyPages(dst, src []byte) error {
+	const page, run = 4 << 10, 256 << 10
+	return disk.Guard(dst, func() {
+		copied := func(off, n int) bool {
+			return disk.Guard(src, func() { copy(dst[off:], src[off:min(off+n, len(src))]) }) == nil
+		}
+		for off := 0; off < len(src); off += run {
+			if copied(off, run) {
+				continue
+			}
+			for at := off; at < min(off+run, len(src)); at += page {
+				copied(at, page)
+			}
+		}
+	})
 }

@@ -32,7 +32,7 @@ func (l *Log) Get(seq uint64) (data []byte, err error) {
 	var r reader // A literal would be built aside and copied.
 	r.log, r.seq, r.end = l, seq, seq+1
 	if err = r.run(func(r Record, _ Pos) bool { data = clone(r.Data); return false }); err == nil && data == nil {
-		err = fmt.Errorf("record %d: %w: it lies behind the log's end", seq, ErrNotFound)
+		err = l.errAbsent(seq)
 	}
 	return data, err
 }
@@ -149,6 +149,10 @@ func (r *reader) readFile(visit Visitor) error {
 		l.unpin(v.file)
 		v.file = nil
 	}()
+	if isGap(&v.Extent) {
+		r.seq = v.Next
+		return nil
+	}
 	err := r.guardedWalk(visit)
 	if err == nil {
 		return nil

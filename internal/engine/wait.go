@@ -47,7 +47,7 @@ func (l *Log) Wait(ctx context.Context, seq uint64) error {
 			return false, errTruncated
 		case seq < l.state.Front:
 			return false, errBeforeFront(seq, l.state.Front)
-		case seq < l.readable():
+		case seq < l.readable() && !l.endsInGap(seq):
 			return true, nil
 		}
 		since, written = l.cut, seq < l.tail.Next

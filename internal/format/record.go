@@ -44,6 +44,9 @@ func (h RecordHeader) More() bool { return h.flags&flagMore != 0 }
 // Known reports whether this code understands all of the record's flags.
 func (h RecordHeader) Known() bool { return h.flags&^knownFlags == 0 }
 
+// Plausible reports whether a writer sets such flags. It is all that can be said without the salt.
+func (h RecordHeader) Plausible() bool { return h.flags&flagRecord != 0 && h.Known() }
+
 // Size returns the room that the record takes.
 func (h RecordHeader) Size() int { return RecordSize(int(h.Length)) }
 

@@ -79,11 +79,16 @@ func Open(dir string, cfg Config) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
+	return OpenOn(log, cfg)
+}
+
+// OpenOn is Open for a log that is open already. The journal closes it, also after an error.
+func OpenOn(log *engine.Log, cfg Config) (*Journal, error) {
 	cfg.Storage = segment.Options(log.Options())
 	j := &Journal{log: log, cfg: cfg}
 	j.compactor = compact.New((*mover)(j), &j.ledger, &j.mu, cfg.Storage)
 	if err := j.open(); err != nil {
-		return nil, fmt.Errorf("open %v %q: %w", cfg.Kind, dir, errors.Join(err, j.Close()))
+		return nil, fmt.Errorf("open %v %q: %w", log.Identity().Kind, log.Dir(), errors.Join(err, j.Close()))
 	}
 	return j, nil
 }

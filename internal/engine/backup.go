@@ -1,0 +1,197 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/format"
+)
+
+// A backup copies a log as of one moment. It cannot hold up the writer, so it checks each copy, and
+// if the writer has reused a file first it goes on from a later moment, with the copies that still serve.
+type backup struct {
+	log    *Log
+	to     folder
+	copies map[uint64]*replica
+	meter  meter
+}
+
+// A replica is one file of a backup.
+type replica struct {
+	format.Extent
+	source *file // mapped early, since a mapped file stays readable when it is removed
+	made   bool
+	intact bool
+}
+
+// maxEarly bounds the descriptors that a backup holds.
+const maxEarly = 512
+
+var errOvertaken = errors.New("the writer was quicker")
+
+// CopyTo copies a follower's store into an empty folder, and reports whether all of it was intact.
+// Damage is copied as it is. The names in the folder are durable after its next sync.
+func (l *Log) CopyTo(ctx context.Context, dir string, progress Progress) (intact bool, err error) {
+	b := backup{log: l, copies: map[uint64]*replica{}, meter: meter{report: progress}}
+	if b.to, err = folderAt(dir); err != nil {
+		return false, err
+	}
+	b.to.id = l.id
+	for {
+		if intact, err = b.try(ctx); !errors.Is(err, errOvertaken) {
+			return intact, err
+		}
+	}
+}
+
+func (b *backup) try(ctx context.Context) (intact bool, err error) {
+	// A cursor that was read later could lie behind the copy's end.
+	notes, err := b.readNotes()
+	if err != nil {
+		return false, err
+	}
+	m, err := b.log.now()
+	if err != nil {
+		return false, err
+	}
+	// A term that was read earlier could be older than the last entry's.
+	var stable []byte
+	if b.log.cfg.Kind == format.Raft {
+		if stable, err = b.log.ReadStable(); errors.Is(err, ErrCorrupt) {
+			stable = nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	todo, err := b.plan(m)
+	if err == nil {
+		err = inParallel(ctx, len(todo), maxWorkers, func(i int) error { return b.copy(m, todo[i]) })
+	}
+	for _, r := range todo {
+		b.log.unpin(r.source)
+		r.source = nil
+	}
+	if err != nil {
+		return false, err
+	}
+	intact = uint64(len(b.copies)) == m.tail.ID+1-m.first
+	for _, r := range b.copies {
+		intact = intact && r.intact
+	}
+	if b.log.cfg.Kind == format.Raft {
+		if intact = intact && stable != nil; stable != nil {
+			err = b.to.CreateStable(stable)
+		}
+	}
+	return intact, errors.Join(err, b.writeCells(m, notes))
+}
+
+// readNotes puts a damaged cursor at the oldest item, as its consumer would.
+func (b *backup) readNotes() (map[string][]byte, error) {
+	if b.log.cfg.Kind != format.Queue {
+		return nil, nil
+	}
+	names, err := b.log.storeFiles()
+	notes := map[string][]byte{}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !IsNote(name) }) {
+		_, isCursor := consumerOf(name, cursorSuffix)
+		switch n, openErr := b.log.watchNote(name); {
+		case openErr == nil:
+			notes[name], err = n.value, errors.Join(err, n.Close())
+		case isCursor && errors.Is(openErr, ErrCorrupt):
+			notes[name] = format.AppendNumber(format.Tag(name), 1)
+		case !isLost(openErr):
+			return nil, openErr
+		}
+	}
+	return notes, err
+}
+
+// plan removes the copies that m has no use for, and returns those that it lacks.
+func (b *backup) plan(m moment) (todo []*replica, err error) {
+	earlier := b.copies
+	b.copies, b.meter.total = map[uint64]*replica{}, b.meter.done
+	for id := m.first; id <= m.tail.ID; id++ {
+		e, described, err := m.describe(id)
+		if err != nil {
+			return todo, err
+		}
+		if r := earlier[id]; described && r != nil && r.intact && r.Extent == e {
+			b.copies[id] = r
+			delete(earlier, id)
+			continue
+		}
+		r := &replica{Extent: e}
+		if r.ID = id; len(todo) < maxEarly {
+			r.source, _ = b.log.openFile(r.Extent, false) // copy tries again.
+		}
+		b.copies[id], todo = r, append(todo, r)
+		b.meter.total += int64(e.End)
+	}
+	for id, r := range earlier {
+		if r.made {
+			err = errors.Join(err, b.to.fs.Remove(b.to.SegmentPath(id)))
+		}
+	}
+	return todo, err
+}
+
+func (b *backup) copy(m moment, r *replica) (err error) {
+	if r.source == nil {
+		if r.source, err = b.log.openFile(r.Extent, false); errors.Is(err, fs.ErrNotExist) {
+			return b.blame(m, r)
+		} else if err != nil {
+			return err
+		}
+	}
+	data := r.source.data
+	if r.Salt != 0 { // Or else nothing says where its records end.
+		data = data[:min(r.End, len(data))]
+	}
+	if len(data) == 0 {
+		return b.blame(m, r)
+	}
+	path := b.to.SegmentPath(r.ID)
+	target, err := b.to.fs.Create(path, len(data))
+	if err != nil {
+		return err
+	}
+	r.made = true
+	target.Prepare(0, len(data), disk.Burst)
+	if copyPages(target.Bytes(), data) != nil {
+		err = explainWriteFault(b.to.fs, path)
+	} else if r.intact = r.Salt != 0 && b.to.intact(target.Bytes(), r.Extent); !r.intact {
+		err = b.blame(m, r)
+	}
+	b.log.unpin(r.source)
+	if r.source = nil; err == nil {
+		err = target.Flush(0, len(data))
+	}
+	b.meter.add(len(data))
+	return errors.Join(err, target.Close())
+}
+
+// blame returns errOvertaken if what is wrong with a file is the writer's doing, and nil for damage.
+func (b *backup) blame(m moment, r *replica) error {
+	if b.log.gaveUp(m, r.ID) {
+		return errOvertaken
+	}
+	return nil
+}
+
+func (b *backup) writeCells(m moment, notes map[string][]byte) error {
+	for _, name := range slices.Sorted(maps.Keys(notes)) {
+		if err := CreateCell(b.to.fs, b.to.path(name), b.to.id, notes[name]); err != nil {
+			return err
+		}
+	}
+	state := m.state
+	state.Mark, state.Sealed, state.Clean, state.Failed, state.Witness = m.tail, true, true, false, 0
+	var value [format.ManifestSize]byte
+	state.Put(&value)
+	return CreateCell(b.to.fs, b.to.path(manifestName), b.to.id, value[:])
+}
