@@ -3,6 +3,7 @@ package barrier
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -105,12 +106,12 @@ func (a *Aligner) fetch(ctx context.Context, it *Item) (ok bool, err error) {
 		// This comes before the read, so that a failure leaves no item in hand.
 		return false, a.hold.spill()
 	}
-	switch err := a.read(ctx, it); err { //nolint:errorlint // These two are never wrapped.
-	case nil:
-	case errTimedOut:
+	switch err := a.read(ctx, it); {
+	case err == nil:
+	case errors.Is(err, errTimedOut):
 		a.abort(TimedOut)
 		return false, nil
-	case io.EOF:
+	case errors.Is(err, io.EOF):
 		a.decide(math.MaxInt64)
 		a.abort(InputEnded)
 		return false, nil

@@ -51,7 +51,7 @@ func newInput(g Gate, opts Options) (input, error) {
 	return in, nil
 }
 
-// read takes an item from the gate and checks it. It returns io.EOF and errTimedOut unwrapped.
+// read takes an item from the gate and checks it. It may return io.EOF or errTimedOut.
 func (in *input) read(ctx context.Context, it *Item) (err error) {
 	gateCtx := ctx
 	if in.deadline.set {

@@ -2,6 +2,7 @@ package barrier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -101,7 +102,7 @@ func (m *Merger) poll(it *Item) (joined <-chan struct{}, err error) {
 				return nil, nil
 			}
 		case err != nil:
-			if !f.ended { // Or else its store may be closed, and nothing is missing.
+			if !f.ended || !errors.Is(err, segment.ErrClosed) { // A store may be closed after its End.
 				m.join(f)
 				return nil, fmt.Errorf("channel %d: %w", f.channel, err)
 			}

@@ -212,3 +212,18 @@ func TestRestartFromACheckpoint(t *testing.T) {
 		start(t, aligner, merge(t, p.from(c.Resume[0]), short.from(c.Resume[1])), barrier.Options{ResumeFrom: &c}).finish(t, "4 1 T1 6")
 	})
 }
+
+func TestStoreMayBeClosedOnlyAfterItsEnd(t *testing.T) {
+	for last, want := range map[barrier.Kind]error{barrier.End: io.EOF, barrier.Data: segment.ErrClosed} {
+		q, err := mmapqueue.Open(t.TempDir(), mmapqueue.Options{})
+		check(t, err)
+		_, err = q.Add(barrier.Encode(nil, barrier.Item{Kind: last}))
+		check(t, err)
+		tr := start(t, aligner, merge(t, barrier.FromQueue(q, 0)), barrier.Options{})
+		next(t, tr)
+		check(t, q.Close())
+		wantErr(t, tr.run(t.Context()), want)
+	}
+}
+
+var _ barrier.Queue = (*mmapqueue.Consumer)(nil)

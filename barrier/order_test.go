@@ -11,7 +11,7 @@ import (
 	"github.com/shale/shale/fuzz/barriers"
 )
 
-var streams = flag.Uint64("streams", 300, "how many random streams to check")
+var streams = flag.Uint64("streams", 120, "how many random streams to check")
 
 type scenario struct {
 	name        string

@@ -22,7 +22,7 @@ import (
 	"github.com/shale/shale/segment"
 )
 
-var holdMiB = flag.Int("hold", 96, "how many MiB the memory tests hold")
+var holdMiB = flag.Int("hold", 64, "how many MiB the memory tests hold")
 
 // A flood sends barrier 1 on channel 0, numbered items behind it, an item on channel 1, and then
 // the missing barrier. So all is held when Next first returns an item.

@@ -2,6 +2,7 @@ package barrier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -61,16 +62,16 @@ func (t *Tracker) Next(ctx context.Context) (it Item, _ error) {
 		case t.exhausted:
 			return Item{}, io.EOF
 		default:
-			switch err = t.read(ctx, &it); err { //nolint:errorlint // These two are never wrapped.
-			case nil:
+			switch err = t.read(ctx, &it); {
+			case err == nil:
 				if t.pass(&it); it.Kind == Data {
 					return it, nil
 				}
 				t.mark(it)
-			case errTimedOut:
+			case errors.Is(err, errTimedOut):
 				t.abortOldest(TimedOut)
 				continue
-			case io.EOF:
+			case errors.Is(err, io.EOF):
 				continue
 			}
 		}
