@@ -16,9 +16,9 @@ func (l *Lease) Pool() string { return l.terms.Pool }
 func (l *Lease) Memory() int64 { return l.terms.Memory }
 
 // Fence returns the lease's fencing number. No other lease of the queue has it, and whoever is admitted
-// to the pool in this lease's place has a higher one. A resource that remembers the highest number that it
-// has seen can so refuse a holder that has been replaced. The numbers of a shared queue rise for as
-// long as its backend lives; those of a local one start again with each Queue.
+// to the pool in this lease's place has a higher one. A resource that has one user at a time can
+// remember the highest number that it has seen, and so refuse a holder that has been replaced. The numbers
+// of a shared queue rise for as long as its backend lives; those of a local one start again with each Queue.
 func (l *Lease) Fence() uint64 {
 	if l.ticket != nil {
 		return l.ticket.fence

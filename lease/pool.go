@@ -25,7 +25,7 @@ type pool struct {
 type query struct {
 	id     string
 	cost   float64
-	serial uint64        // counts the queue's waits while it waits, and its admissions while it runs; then 0
+	serial uint64        // new when it begins to wait and when it is admitted; 0 once released
 	since  time.Duration // when it began to wait, on the queue's clock
 	pool   *pool
 	terms  *terms  // nil until it is admitted

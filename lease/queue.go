@@ -28,7 +28,7 @@ type Queue struct {
 	pools   []*pool // by ascending minCost
 	budget  int64   // the memory that may be handed out
 	used    int64   // the memory of this queue's leases
-	waits   uint64  // that have begun
+	serial  uint64  // the last that a query was given
 	waiters int
 	spare   []*query
 	err     error // why nobody is admitted any more
@@ -143,7 +143,8 @@ func (q *Queue) run(u *query) {
 	u.pool.running.push(u)
 	q.used += u.terms.Memory
 	q.admitted++
-	u.serial = q.admitted
+	q.serial++
+	u.serial = q.serial
 }
 
 // finish takes them back.
@@ -161,8 +162,8 @@ func (q *Queue) line(u *query) {
 	if u.answer == nil {
 		u.answer = make(chan error, 1)
 	}
-	q.waits++
-	u.serial, u.since = q.waits, q.now()
+	q.serial++
+	u.serial, u.since = q.serial, q.now()
 	u.pool.waiting.push(u)
 	q.waiters++
 	if !q.timerSet {

@@ -173,5 +173,11 @@ func (s *shared) halt() {
 // leave removes what a halted queue has in the backend, but for the leases that are still held.
 func (s *shared) leave() error {
 	s.running.Wait()
+	s.q.mu.Lock()
+	if s.others != nil {
+		s.others = nil // there will be no more news of them
+		s.rebuild()
+	}
+	s.q.mu.Unlock()
 	return s.sweep()
 }
