@@ -49,6 +49,9 @@ func (s *Store) load() error {
 		s.follower.loaded()
 		return nil
 	}
+	if s.revision > s.ceiling { // A salvage has dropped the counter, which was at most a block ahead.
+		s.revision += revisionBlock
+	}
 	s.revision = max(s.revision, s.ceiling)
 	if len(garbage) == 0 {
 		return nil
@@ -62,7 +65,7 @@ func (s *Store) load() error {
 
 // replay takes in a record, given the item of its id if there is one. It returns the item that the
 // record now belongs to, if any, and another of the same key that this has displaced. Two can have
-// one key where a salvage has dropped the first one's removal; ids ascend, so the later wins.
+// one key where a salvage has dropped the first one's removal, and the higher revision wins.
 func (s *Store) replay(id uint64, data []byte, it *item, now moment) (owner, loser *item, ok bool) {
 	deadline := func(wall int64, ttl time.Duration) instant { return max(now.fromWall(wall, ttl), s.opts.Grace) }
 	switch {
@@ -91,6 +94,9 @@ func (s *Store) replay(id uint64, data []byte, it *item, now moment) (owner, los
 	c := change{op: Changed, item: it, value: value, deadline: deadline(h.deadline, h.ttl)}
 	if it == nil {
 		if loser = s.index.byKey[string(key)]; loser != nil {
+			if loser.revision > h.revision {
+				return nil, nil, true
+			}
 			s.apply(&change{op: Deleted, item: loser}, h)
 		}
 		c.op, c.item = Created, newItem(string(key), id)

@@ -1,0 +1,168 @@
+package bench
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shale/shale/segment"
+	"github.com/shale/shale/ttl"
+)
+
+var keyCounts = []int{1000, 50_000, 1_000_000}
+
+// ttlKeys returns n keys of 16 bytes, in no order. They share one string, so that going through
+// them costs the benchmark no cache misses of its own.
+func ttlKeys(n int) []string {
+	var all []byte
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(n) {
+		all = fmt.Appendf(all, "session/%08d", i)
+	}
+	keys, text := make([]string, n), string(all)
+	for i := range keys {
+		keys[i] = text[16*i:][:16]
+	}
+	return keys
+}
+
+// filledTTL returns a store of n keys with values of 64 bytes. They were created in the order of
+// the keys, which is another than ttlKeys gives.
+func filledTTL(b *testing.B, dir string, storage segment.Options, n int) *ttl.Store {
+	s, err := ttl.Open(dir, ttl.Options{Storage: storage})
+	check(b, err)
+	b.Cleanup(func() { check(b, s.Close()) })
+	value := payloads(1, 64)[0]
+	for i := range n {
+		check(b, s.Set(fmt.Sprintf("session/%08d", i), value, time.Hour))
+	}
+	return s
+}
+
+func BenchmarkTTL(b *testing.B) {
+	each(b, "keys", keyCounts, func(b *testing.B, n int) {
+		s, keys, value := filledTTL(b, b.TempDir(), unsynced, n), ttlKeys(n), payloads(1, 64)[0]
+		for _, call := range []struct {
+			name string
+			do   func(key string) error
+		}{
+			{"Get", func(key string) error { _, err := s.Get(key); return err }},
+			{"Set", func(key string) error { return s.Set(key, value, time.Hour) }},
+			{"Touch", s.Touch},
+			{"ReadPrefix", func(key string) error { // It finds ten.
+				_, err := s.Read(b.Context(), ttl.Query{Key: key[:15], Prefix: true})
+				return err
+			}},
+			{"DeleteAndCreate", func(key string) error {
+				check(b, s.Delete(key))
+				return s.Set(key, value, time.Hour)
+			}},
+		} {
+			b.Run(call.name, func(b *testing.B) {
+				b.ReportAllocs()
+				for i := 0; b.Loop(); i++ {
+					check(b, call.do(keys[i%n]))
+				}
+			})
+		}
+	})
+}
+
+func BenchmarkTTLSet(b *testing.B) {
+	eachMode(b, "size", recordSizes, func(b *testing.B, storage segment.Options, size int) {
+		s, keys, value := filledTTL(b, b.TempDir(), storage, 0), ttlKeys(1000), payloads(1, size)[0]
+		b.SetBytes(int64(size))
+		for i := 0; b.Loop(); i++ {
+			check(b, s.Set(keys[i%len(keys)], value, time.Hour))
+		}
+	})
+}
+
+func BenchmarkTTLWriters(b *testing.B) {
+	eachMode(b, "writers", writerCounts, func(b *testing.B, storage segment.Options, writers int) {
+		s, keys, value := filledTTL(b, b.TempDir(), storage, 0), ttlKeys(1000), payloads(1, 256)[0]
+		together(b, writers, func(i int) error { return s.Set(keys[i%len(keys)], value, time.Hour) })
+	})
+}
+
+// BenchmarkTTLExpiry makes a number of keys fall due at one moment, by a Grace, among others that
+// stay. It reports how late a watcher hears of them, and the time for each.
+func BenchmarkTTLExpiry(b *testing.B) {
+	for _, c := range []struct{ due, others int }{{1000, 0}, {1000, 1_000_000}, {100_000, 0}, {1_000_000, 0}} {
+		for _, mode := range []segment.SyncMode{segment.SyncAlways, segment.SyncNever} {
+			b.Run(fmt.Sprintf("due=%d/others=%d/%v", c.due, c.others, mode), func(b *testing.B) {
+				var late []time.Duration
+				for b.Loop() {
+					late = expireTogether(b, c.due, c.others, mode)
+				}
+				b.ReportMetric(float64(late[len(late)-1])/float64(c.due), "ns/op")
+				b.ReportMetric(late[0].Seconds()*1e3, "first-ms")
+				b.ReportMetric(late[len(late)/2].Seconds()*1e3, "median-ms")
+				b.ReportMetric(late[len(late)-1].Seconds()*1e3, "last-ms")
+			})
+		}
+	}
+}
+
+func expireTogether(b *testing.B, due, others int, mode segment.SyncMode) []time.Duration {
+	dir, keys, value := b.TempDir(), ttlKeys(due), payloads(1, 64)[0]
+	s := filledTTL(b, dir, unsynced, others)
+	for part := range slices.Chunk(keys, 1000) {
+		var txn ttl.Txn
+		for _, key := range part {
+			txn.Then = append(txn.Then, ttl.Write{Key: key + "!", Value: value, TTL: time.Second + time.Duration(due)*3*time.Microsecond})
+		}
+		_, err := s.Apply(b.Context(), txn)
+		check(b, err)
+	}
+	check(b, s.Close())
+
+	grace := time.Second + time.Duration(due+others)*3*time.Microsecond
+	s, err := ttl.Open(dir, ttl.Options{Storage: segment.Options{Sync: mode}, Grace: grace, WatchBuffer: 1 << 30})
+	check(b, err)
+	defer s.Close()
+	check(b, s.Set("warm", nil, 0)) // The first write after Open syncs.
+	w := s.Watch("")
+	left, err := s.TimeLeft(keys[0] + "!")
+	check(b, err)
+	deadline, late := time.Now().Add(left), make([]time.Duration, due)
+	for i := range late {
+		_, err := w.Next(b.Context())
+		check(b, err)
+		late[i] = time.Since(deadline)
+	}
+	return late
+}
+
+// BenchmarkTTLOpen also reports the heap that a key of 16 bytes takes, touched once.
+func BenchmarkTTLOpen(b *testing.B) {
+	each(b, "keys", keyCounts[1:], func(b *testing.B, n int) {
+		dir := b.TempDir()
+		s := filledTTL(b, dir, unsynced, n)
+		for _, key := range ttlKeys(n) {
+			check(b, s.Touch(key))
+		}
+		check(b, s.Close())
+		heap := func() float64 {
+			var m runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&m)
+			return float64(m.HeapAlloc)
+		}
+		var grown float64
+		for b.Loop() {
+			b.StopTimer()
+			before := heap()
+			b.StartTimer()
+			s, err := ttl.Open(dir, ttl.Options{})
+			check(b, err)
+			b.StopTimer()
+			grown = heap() - before
+			check(b, s.Close())
+			b.StartTimer()
+		}
+		b.ReportMetric(grown/float64(n), "heap-B/key")
+	})
+}
