@@ -226,7 +226,7 @@ func TestDamage(t *testing.T) {
 func TestFullDisk(t *testing.T) {
 	for _, fileSize := range []int64{smallFile, 0} {
 		s := mixed(segment.SyncAlways)
-		s.Steps = 120
+		s.Steps = 200
 		s.Open = func(dir string) (*txjournal.Journal, error) {
 			opts := small(segment.SyncAlways)
 			opts.Storage.SegmentSize = fileSize

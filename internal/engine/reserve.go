@@ -40,12 +40,12 @@ func (l *Log) OnReserve() bool {
 // restoreReserve needs rollMu.
 func (l *Log) restoreReserve() error {
 	l.mu.Lock()
-	r, refused := l.reserve, l.refusal != nil
-	least := max(r.largest, MinSegmentSize) + r.extra
+	r, refused, extra := l.reserve, l.refusal != nil, l.reserve.extra+l.cushion()
+	least := max(r.largest, MinSegmentSize) + extra
 	if l.active != nil {
-		least = max(least, int64(len(l.active.data))+r.extra)
+		least = max(least, int64(len(l.active.data))+extra)
 	}
-	want := max(least, min(int64(l.supply.nextSize), l.opts.SegmentSize)+r.extra)
+	want := max(least, min(int64(l.supply.nextSize), l.opts.SegmentSize)+extra)
 	l.mu.Unlock()
 	if refused || r.extra == 0 || !r.spent && want <= r.have && r.have <= 2*want {
 		return nil
@@ -64,8 +64,18 @@ func (l *Log) restoreReserve() error {
 	defer l.mu.Unlock()
 	l.reserve.have, l.reserve.spent = size, false
 	// Where the reserve cannot grow, neither do the files.
-	l.supply.nextSize = int(min(int64(l.supply.nextSize), max(size-r.extra, MinSegmentSize)&^(MinSegmentSize-1)))
+	l.supply.nextSize = int(min(int64(l.supply.nextSize), max(size-extra, MinSegmentSize)&^(MinSegmentSize-1)))
 	return nil
+}
+
+// cushion returns the part of the reserve that goes to the file system when it is spent. XFS makes
+// no file with less than about 190 KiB free, and may not even rename one. A store that is still in
+// its first files does without. It needs mu.
+func (l *Log) cushion() int64 {
+	if l.tail.ID < 2 {
+		return 0
+	}
+	return 256 << 10
 }
 
 // maxReserve keeps the reserve within what a segment file can address.
@@ -104,10 +114,13 @@ func (l *Log) replaceReserve(path string, size int64) error {
 	if err != nil {
 		return err
 	}
-	if err := f.Close(); err != nil {
+	if err = f.Close(); err == nil {
+		err = l.fs.Rename(draft, path)
+	}
+	if err != nil {
 		return errors.Join(err, l.fs.Remove(draft))
 	}
-	return l.fs.Rename(draft, path)
+	return nil
 }
 
 // spendReserve turns the reserve into the next file, or else returns refusal. It needs rollMu.
@@ -119,8 +132,11 @@ func (l *Log) spendReserve(need int, refusal error) (*file, error) {
 	}
 	l.mu.Lock()
 	l.reserve.have, l.reserve.spent = 0, true
-	id := l.tail.ID + 1
+	id, rest := l.tail.ID+1, size-l.cushion()
 	l.mu.Unlock()
+	if max(int64(need), MinSegmentSize) <= rest && rest < size && l.fs.Truncate(path, int(rest)) == nil {
+		size = rest
+	}
 	l.supply.used.Add(size)
 	return l.adopt(path, id)
 }
