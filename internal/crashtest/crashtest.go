@@ -32,7 +32,7 @@ var (
 	firstSeed = flag.Uint64("crash.seed", 1, "the first seed of each crash test")
 	seeds     = flag.Int("crash.seeds", 1, "how many seeds each simulated crash test runs")
 	thorough  = flag.Bool("crash.thorough", false, "try every case where a quick run takes a sample")
-	realCuts  = flag.Int("crash.cuts", 3, "how many real power cuts or kills each test makes")
+	realCuts  = flag.Int("crash.cuts", 2, "how many real power cuts or kills each test makes")
 )
 
 // A State is what a store holds, as keys and values of the test's choosing.

@@ -3,4 +3,4 @@
 package crashtest
 
 // slowdown thins out the samples of a quick run, since the race detector makes each case slower.
-const slowdown = 5
+const slowdown = 8

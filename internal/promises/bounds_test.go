@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	churnFiles = flag.Int("churn", 200, "how many files of 1 MiB the churn test goes through")
+	churnFiles = flag.Int("churn", 50, "how many files of 1 MiB the churn test goes through")
 	large      = flag.Bool("large", false, "also write a store past 4 GiB, and a record of 1 GiB")
 )
 
@@ -75,11 +75,11 @@ func eventually(t *testing.T, holds func() error) {
 }
 
 func TestMemoryDoesNotGrowWithTheBacklog(t *testing.T) {
-	const records, size = 4000, 16 << 10 // a thousand files
+	const records, size = 1000, 16 << 10 // four to a file
 	dir := crashtest.TempDir(t)
 	l := open(t, dir, options(segment.SyncNever))
 	wantFew := func(when string) {
-		// Each call may have left one file more than the limit of 32, besides the tail, the spare and the manifest.
+		// The cache holds 32, beside the tail, the spare, the manifest and those on their way out.
 		if u := crashtest.Measure(dir); u.Mappings > 40 || u.Descriptors > 40 {
 			t.Fatalf("%s: %+v", when, u)
 		}

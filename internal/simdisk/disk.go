@@ -25,7 +25,7 @@ var (
 	ErrIO error = syscall.EIO
 	// ErrFull is a full disk.
 	ErrFull = fmt.Errorf("%w: %w", disk.ErrNoSpace, syscall.ENOSPC)
-	// ErrSkip, from a Hook, makes a Flush or a SyncDir succeed without doing anything.
+	// ErrSkip is how a Hook makes a Flush or a SyncDir succeed without doing anything.
 	ErrSkip = errors.New("skip this sync")
 )
 
