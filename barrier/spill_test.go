@@ -324,7 +324,7 @@ func TestMemoryStaysBounded(t *testing.T) {
 			}
 			equal(t, got, sent)
 			t.Logf("%d MiB held: %d KiB of heap, %d KiB of files resident, %+v", *holdMiB, peakHeap>>10, peakResident>>10, tr.Stats())
-			if peakHeap > 3*limit || peakResident > 12<<20 {
+			if peakHeap > 3*limit || peakResident > 3*limit {
 				t.Fatal("that is too much")
 			}
 		})

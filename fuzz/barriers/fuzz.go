@@ -15,7 +15,7 @@ import (
 
 // Fuzz reads data as a stream of items, and panics if Check finds fault with how it is handled.
 func Fuzz(data []byte) int {
-	if len(data) < 3 || len(data) > 4096 {
+	if len(data) < 3 || len(data) > 1024 { // The model takes quadratic time.
 		return -1
 	}
 	if err := Check(data); err != nil {
