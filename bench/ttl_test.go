@@ -44,6 +44,7 @@ func filledTTL(b *testing.B, dir string, storage segment.Options, n int) *ttl.St
 func BenchmarkTTL(b *testing.B) {
 	each(b, "keys", keyCounts, func(b *testing.B, n int) {
 		s, keys, value := filledTTL(b, b.TempDir(), unsynced, n), ttlKeys(n), payloads(1, 64)[0]
+		turn := 0
 		for _, call := range []struct {
 			name string
 			do   func(key string) error
@@ -51,6 +52,9 @@ func BenchmarkTTL(b *testing.B) {
 			{"Get", func(key string) error { _, err := s.Get(key); return err }},
 			{"Set", func(key string) error { return s.Set(key, value, time.Hour) }},
 			{"Touch", s.Touch},
+			// The same 1,000 keys again and again stay in the CPU's cache, however many others there are.
+			{"SetFew", func(string) error { turn++; return s.Set(keys[turn%1000], value, time.Hour) }},
+			{"TouchFew", func(string) error { turn++; return s.Touch(keys[turn%1000]) }},
 			{"ReadPrefix", func(key string) error { // It finds ten.
 				_, err := s.Read(b.Context(), ttl.Query{Key: key[:15], Prefix: true})
 				return err

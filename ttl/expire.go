@@ -1,6 +1,7 @@
 package ttl
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -72,7 +73,11 @@ func (s *Store) reap() {
 	if log := s.journal.Log(); news {
 		log.Options().Logger.Warn("shale: expiries cannot be written", "dir", log.Dir(), "cause", err)
 	}
-	_ = s.await(ticket) // A failed sync is logged, and each later write reports it.
+	if err = cmp.Or(s.await(ticket), err); errors.Is(err, segment.ErrFailed) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.watchers.each(func(w *Watcher) { w.finish(err, false) }) // They would wait for ever.
+	}
 }
 
 // expireBatch keeps some of the appointments up to horizon: it expires the items that are due, and

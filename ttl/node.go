@@ -42,6 +42,9 @@ func (o NodeOptions) resolve() (NodeOptions, error) {
 
 func (o NodeOptions) period() time.Duration { return o.TTL / time.Duration(o.TouchFactor) }
 
+// patience is half of the time from a touch that is due to the node's expiry.
+func (o NodeOptions) patience() time.Duration { return (o.TTL - o.period()) / 2 }
+
 // ErrNotCreated refuses [Node.SetData] until the node has been created.
 var ErrNotCreated = errors.New("the node is not yet created")
 
@@ -116,9 +119,9 @@ func (n *Node) WaitCreated(ctx context.Context) error {
 }
 
 // Health returns the error of the latest attempt to create or touch the node, or nil, and a channel
-// that is closed when the answer may have changed. An attempt that hangs fails after half the time
-// between touches, which is before the node can expire. The Node keeps trying, unless the backend
-// is closed, has failed, or refuses the node for good.
+// that is closed when the answer may have changed. A touch that hangs is reported before the node
+// can expire. The Node keeps trying, unless the backend is closed, has failed, or refuses the node
+// for good.
 func (n *Node) Health() (changed <-chan struct{}, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -41,11 +41,14 @@ func lasting(err error) bool {
 		func(target error) bool { return errors.Is(err, target) })
 }
 
+// minCreateLimit is the least time that the first write gets, which may have to connect first.
+const minCreateLimit = 5 * time.Second
+
 // keep creates the node and keeps it alive, until something fails.
 func (n *Node) keep() error {
 	var events Stream
 	touched := time.Now()
-	err := n.attempt(func(ctx context.Context) (err error) {
+	err := n.attempt(max(n.opts.TTL, minCreateLimit), func(ctx context.Context) (err error) {
 		if _, events, err = n.backend.Observe(ctx, Query{Key: n.path}); err != nil {
 			events = nil
 			return err
@@ -62,9 +65,9 @@ func (n *Node) keep() error {
 		}
 		touched = time.Now()
 		if deleted {
-			err = n.attempt(n.create)
+			err = n.attempt(n.opts.patience(), n.create)
 		} else {
-			err = n.attempt(n.touch)
+			err = n.attempt(n.opts.patience(), n.touch)
 		}
 	}
 	return err
@@ -89,14 +92,13 @@ func (n *Node) awaitDeletion(events Stream, until time.Time) (bool, error) {
 
 // attempt runs one step with a time limit. The owner hears of a step that is late even if the
 // backend cannot give it up, as a Store cannot give up a flush.
-func (n *Node) attempt(step func(context.Context) error) error {
-	limit := n.opts.period() / 2
+func (n *Node) attempt(limit time.Duration, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(n.life, limit)
 	defer cancel()
 	reported := make(chan struct{})
-	late := time.AfterFunc(limit, func() {
+	late := time.AfterFunc(n.opts.patience(), func() {
 		defer close(reported)
-		n.report(fmt.Errorf("keep node %q: no answer within %v: %w", n.path, limit, context.DeadlineExceeded))
+		n.report(fmt.Errorf("keep node %q: no answer within %v: %w", n.path, n.opts.patience(), context.DeadlineExceeded))
 	})
 	err := step(ctx)
 	if !late.Stop() {

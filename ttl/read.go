@@ -139,7 +139,7 @@ func (s *Store) Observe(ctx context.Context, q Query) (Snapshot, Stream, error) 
 	var w *Watcher
 	snapshot, err := s.snapshot(ctx, q, func() {
 		w = &Watcher{store: s, query: q}
-		s.watchers.add(w)
+		s.enlist(w)
 	})
 	if err != nil {
 		if w != nil {

@@ -1,12 +1,14 @@
 package ttl_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"iter"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -303,14 +305,17 @@ func TestAnExpiryThatCannotBeWrittenIsNotShown(t *testing.T) {
 		f.set("b", "", 2000)
 		f.set("kept", "", 0)
 		f.at(900).events()
+		waitsForB := f.s.Watch("b")
 		f.disk.SetHook(func(simdisk.Call) error { return simdisk.ErrIO })
 		f.at(3000)
 		for _, key := range []string{"a", "b"} {
 			_, err := f.s.Get(key)
 			f.wantErr(err, segment.ErrFailed, "")
 		}
-		_, err := f.watch.Next(f.Context())
-		f.wantErr(err, segment.ErrFailed, "")
+		for _, w := range []*ttl.Watcher{f.watch, waitsForB, f.s.Watch("b")} {
+			_, err := w.Next(f.Context())
+			f.wantErr(err, segment.ErrFailed, "")
+		}
 		f.wantLeft("kept", 0)
 	})
 }
@@ -422,6 +427,45 @@ func TestReadOnlyFollowsTheWriter(t *testing.T) {
 		f.must(f.s.Close())
 		r.at(9000).want("") // Though no writer has said so.
 	})
+}
+
+// Writers keep ten keys equal, while files roll and are compacted under the readers.
+func TestSnapshotsAreOfOneMoment(t *testing.T) {
+	for _, mode := range []segment.SyncMode{segment.SyncAlways, segment.SyncNever} {
+		dir := t.TempDir()
+		writer := openIn(t, dir, small(mode))
+		follower := openIn(t, dir, ttl.Options{Storage: segment.Options{ReadOnly: true}})
+		var writers, readers sync.WaitGroup
+		writing, done := context.WithCancel(t.Context())
+		for w := range 4 {
+			writers.Go(func() {
+				for i := range 100 {
+					var txn ttl.Txn
+					for k := range 10 {
+						txn.Then = append(txn.Then, ttl.Write{Key: fmt.Sprint(k), Value: fmt.Appendf(nil, "%d %0500d", w, i)})
+					}
+					if _, err := writer.Apply(writing, txn); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		for _, s := range []*ttl.Store{writer, follower} {
+			readers.Go(func() {
+				for writing.Err() == nil && !t.Failed() {
+					got, err := s.Read(t.Context(), ttl.Query{Prefix: true})
+					if err != nil || len(got.Entries)%10 != 0 || slices.ContainsFunc(got.Entries, func(e ttl.Entry) bool {
+						return e.Revision != got.Revision || !bytes.Equal(e.Value, got.Entries[0].Value)
+					}) {
+						t.Errorf("%v: a torn snapshot of %d entries, or error %v", mode, len(got.Entries), err)
+					}
+				}
+			})
+		}
+		writers.Wait()
+		done()
+		readers.Wait()
+	}
 }
 
 func listed(records ...ttl.Record) iter.Seq2[ttl.Record, error] {

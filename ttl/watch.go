@@ -40,9 +40,18 @@ func (s *Store) Watch(prefix string) *Watcher {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if w.end = s.catchUp(); w.end == nil {
-		s.watchers.add(w)
+		s.enlist(w)
 	}
 	return w
+}
+
+// enlist starts a watch, or ends it if the store will never change again.
+func (s *Store) enlist(w *Watcher) {
+	if err := s.journal.Log().Refusal(); errors.Is(err, segment.ErrFailed) {
+		w.end = err
+	} else {
+		s.watchers.add(w)
+	}
 }
 
 // Next waits for an event. If ctx ends first the Watcher stays usable. Any other error is final.
