@@ -241,7 +241,6 @@ func TestAHolderThatIsCutOffLearnsItFirst(t *testing.T) {
 			}
 			want(t, "keys beside the dead member's", len(keys(t, store)), 2)
 
-			// All that the queue has heard says that its waiter is next.
 			wantErr(t, held.Release(), lease.ErrUnavailable)
 			own.waits()
 			xLink.set(sound)
@@ -278,6 +277,28 @@ func TestALapseThatEndsInTimeKeepsEveryPlace(t *testing.T) {
 		wantErr(t, held.Err(), lease.ErrLost)
 		must(t, held.Release())
 		must(t, own.runs().Err())
+	})
+}
+
+func TestAQueueThatHasLapsedAdmitsNobody(t *testing.T) {
+	onTwoQueues(t, func(t *testing.T, _ *ttl.Store, x, y *lease.Queue, xLink *link) {
+		held, own := start(t, x, "held", 0).runs(), start(t, x, "own", 0)
+		other := start(t, y, "other", 0)
+		xLink.set(cut)
+		time.Sleep(life)
+		other.runs()
+		wantErr(t, held.Release(), lease.ErrUnavailable)
+		own.waits()
+	})
+}
+
+func TestAWriteThatLandsLateLeaksNoSlot(t *testing.T) {
+	onTwoQueues(t, func(t *testing.T, store *ttl.Store, x, y *lease.Queue, _ *link) {
+		held := start(t, x, "held", 0).runs()
+		ticket := keys(t, store)[2]
+		must(t, held.Release())
+		must(t, store.Set(ticket.Key, ticket.Value, 0))
+		start(t, y, "next", 0).runs()
 	})
 }
 
