@@ -10,6 +10,7 @@ package segment
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
@@ -64,6 +65,7 @@ func (l *Log) WaitDurable(ctx context.Context, seq uint64) error { return l.log.
 func (l *Log) Sync() error { return l.log.Sync() }
 
 // Get returns a copy of a record, or [ErrNotFound] if seq is outside [Log.Bounds].
+// So is a record that was lost before a repair; [Log.Records] and [Log.View] step over those.
 func (l *Log) Get(seq uint64) ([]byte, error) { return l.log.Get(seq) }
 
 // Records yields copies of the records from one on, up to where the log ended when the loop began.
@@ -83,6 +85,24 @@ func (l *Log) Wait(ctx context.Context, seq uint64) error { return l.log.Wait(ct
 // Bounds returns the first record that can be read and the one after the last.
 // They are equal when the log is empty.
 func (l *Log) Bounds() (first, next uint64) { return l.log.Bounds() }
+
+// Stats describe a log.
+type Stats struct {
+	First, Next uint64        // as [Log.Bounds] gives them
+	Durable     uint64        // the records before this one survive a power cut
+	DiskBytes   int64         // all files together
+	Syncs       int64         // the flushes of records since Open
+	SyncTime    time.Duration // the time that they took
+}
+
+// Stats describes the log. It lists the folder, so call it for a scrape and not for each record.
+func (l *Log) Stats() (s Stats, err error) {
+	s.First, s.Next = l.log.Bounds()
+	counters := l.log.Stats()
+	s.Durable, s.Syncs, s.SyncTime = counters.Durable, counters.Syncs, counters.SyncTime
+	s.DiskBytes, err = l.log.DiskBytes()
+	return s, err
+}
 
 // TruncateFront drops all records before first, which may empty the log but not lie behind its
 // end. That survives the process's death at once, and a power cut after a second or a Sync.

@@ -27,17 +27,13 @@ type Entry struct {
 // the next entry. Entries that are reclaimed before it gets to them are left out.
 func Entries(log *engine.Log) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		var e entry
 		var payload []byte
 		seq, end := log.Bounds()
 		for more := true; more && seq < end; {
 			err := log.Scan(seq, func(r engine.Record, at engine.Pos) bool {
 				seq = r.Seq + 1
-				if payload = append(payload[:0], r.Data...); e.parse(payload) {
-					more = yield(Entry{r.Seq, at, e.kind, e.copy, e.tx, e.n, e.id, e.data, e.counts(nil, at.File)}, nil)
-				} else {
-					more = yield(Entry{}, errMalformed(log, r, at))
-				}
+				payload = append(payload[:0], r.Data...)
+				more = yield(ParseEntry(log, engine.Record{Seq: r.Seq, Data: payload}, at))
 				return more && seq < end
 			})
 			damage, damaged := errors.AsType[*engine.CorruptError](err)
@@ -53,6 +49,15 @@ func Entries(log *engine.Log) iter.Seq2[Entry, error] {
 			}
 		}
 	}
+}
+
+// ParseEntry decodes one record of a journal's log. The entry's Data points into the record's.
+func ParseEntry(log *engine.Log, r engine.Record, at engine.Pos) (Entry, error) {
+	var e entry
+	if !e.parse(r.Data) {
+		return Entry{}, errMalformed(log, r, at)
+	}
+	return Entry{r.Seq, at, e.kind, e.copy, e.tx, e.n, e.id, e.data, e.counts(nil, at.File)}, nil
 }
 
 // errMalformed says why a record that passed its checksum did not parse.

@@ -54,7 +54,13 @@ func (j *Journal) open() error {
 	j.report = l.report
 	j.report.Recovery = j.log.Recovery()
 	if j.cfg.Storage.ReadOnly {
-		return nil // What is unfinished may be in the hands of a live writer.
+		// What is unfinished may be in the hands of a live writer, unless damage has taken its commit.
+		for _, t := range j.undecided() {
+			if len(j.report.Damage) > 0 && t.prepare == nil && !t.copy {
+				j.report.Dropped = append(j.report.Dropped, t.dropped(Unfinished))
+			}
+		}
+		return nil
 	}
 	j.nextTx.Store(j.lastTx)
 	j.sizeReserve()

@@ -227,6 +227,13 @@ func (p *Prepared) ID() uint64 { return p.t.id }
 // Data returns a copy of what Prepare was given.
 func (p *Prepared) Data() []byte { return clone(p.t.prepare.data) }
 
+// Len returns the number of the transaction's operations.
+func (p *Prepared) Len() int {
+	p.j.mu.RLock()
+	defer p.j.mu.RUnlock()
+	return int(p.t.prepare.n)
+}
+
 // Counts returns the counts in the transaction's latest Prepare.
 func (p *Prepared) Counts() []FileCount {
 	p.j.mu.RLock()

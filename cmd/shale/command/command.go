@@ -44,7 +44,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case errors.Is(err, context.Canceled):
 		fmt.Fprintln(stderr, "shale: interrupted")
 	default:
-		fmt.Fprintln(stderr, "shale:", err)
+		fmt.Fprintln(stderr, "shale:", printableLines(err.Error()))
 	}
 	return exitFailed
 }
@@ -64,8 +64,19 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newAdd(),
 		newTake(),
+		newInfo(),
+		newDump(),
+		newLoad(),
+		newVerify(),
+		newRepair(),
+		newBackup(),
+		newCompact(),
+		newPrepared(),
+		newConsumer(),
+		newBench(),
 		newDemo(),
 	)
+	completeFolders(root)
 	return root
 }
 

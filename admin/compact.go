@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/journal"
+	"github.com/shale/shale/mmapqueue"
+	"github.com/shale/shale/ttl"
+)
+
+// Compact gives back the space of what a closed store no longer needs, and returns the size of its
+// files before and after. A journal or a TTL store is rewritten; a log or a queue gives up the files
+// that hold nothing live. A store that is in use gives segment.ErrLocked: its writer does all this itself.
+func Compact(ctx context.Context, dir string, opts Options) (before, after int64, err error) {
+	l, err := engine.Inspect(dir)
+	if err != nil {
+		return 0, 0, err
+	}
+	before, err = l.StoreBytes()
+	if err = errors.Join(err, l.Close()); err == nil { // Its mappings would keep dead files alive.
+		err = compact(ctx, dir, l.Identity().Kind, opts)
+	}
+	if err == nil {
+		after, err = l.StoreBytes()
+	}
+	return before, after, err
+}
+
+func compact(ctx context.Context, dir string, kind format.Kind, opts Options) error {
+	switch kind {
+	case format.TTL: // A read writes the expiries that are due, which makes those records dead.
+		s, err := ttl.Open(dir, ttl.Options{})
+		if err == nil {
+			_, err = s.Read(ctx, ttl.Query{Prefix: true, Last: 1})
+			err = errors.Join(err, s.Close())
+		}
+		if err != nil {
+			return err
+		}
+		fallthrough
+	case format.Journal:
+		j, err := journal.Open(dir, journal.Config{Kind: kind, MustExist: true})
+		if err != nil {
+			return err
+		}
+		return errors.Join(compactJournal(ctx, j, opts), j.Close())
+	case format.Queue:
+		q, err := mmapqueue.Open(dir, mmapqueue.Options{})
+		if err != nil {
+			return err
+		}
+		return q.Close()
+	}
+	l, err := engine.Open(dir, engine.Options{}, engine.Config{Kind: kind, MustExist: true})
+	if err != nil {
+		return err
+	}
+	return l.Close()
+}
+
+func compactJournal(ctx context.Context, j *journal.Journal, opts Options) error {
+	done := make(chan error, 1)
+	go func() { done <- j.Compact(ctx) }()
+	for tick := time.Tick(100 * time.Millisecond); ; {
+		select {
+		case err := <-done:
+			return err
+		case <-tick:
+			if stats := j.Stats(); opts.Progress != nil {
+				opts.Progress(min(stats.CopiedBytes, stats.LiveBytes), stats.LiveBytes)
+			}
+		}
+	}
+}

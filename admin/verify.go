@@ -1,0 +1,67 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/shale/shale/internal/engine"
+)
+
+// A Report is what [Verify] found.
+type Report struct {
+	Kind     string    `json:"kind"` // "log", "queue", "journal", "TTL store" or "Raft log"
+	Problems []Problem `json:"problems"`
+}
+
+// err is nil without problems, and else matches segment.ErrCorrupt.
+func (r *Report) err(dir string) error {
+	if len(r.Problems) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s %q is %w", r.Kind, dir, engine.ErrCorrupt)
+}
+
+// Verify checks every header, cursor and record that the store still needs, and lists all damage.
+// If there is any, the error matches segment.ErrCorrupt. A tail that a crash has torn is no damage.
+func Verify(ctx context.Context, dir string, opts Options) (Report, error) {
+	l, known, err := follow(dir)
+	if err != nil {
+		return Report{}, err
+	}
+	found, err := l.Check(ctx, opts.Progress)
+	if err = errors.Join(err, l.Close()); err != nil {
+		return Report{}, err
+	}
+	r := Report{Kind: l.Identity().Kind.String(), Problems: []Problem{}}
+	for _, p := range append(known, found...) {
+		r.Problems = append(r.Problems, Problem{p.File, p.Offset, p.What, Range{p.First, p.Last}})
+	}
+	return r, r.err(dir)
+}
+
+// Backup makes a durable copy of the store, as of one moment during the call, in the folder to. That
+// must be absent or empty, or else the error matches fs.ErrExist. The copy is a store like any other:
+// to restore it, open it or move it into place.
+//
+// Backup never holds up the writer. It checks each record that it copies; damage is copied as it
+// is, and then the copy's Report lists it and the error matches segment.ErrCorrupt. After any other
+// error nothing is left, and after a crash the copy refuses to open with [ErrUnfinished].
+func Backup(ctx context.Context, dir, to string, opts Options) (Report, error) {
+	l, err := engine.Inspect(dir)
+	if err != nil {
+		return Report{}, err
+	}
+	intact := false
+	err = engine.Create(to, func(draft string) (err error) {
+		intact, err = l.CopyTo(ctx, draft, opts.Progress)
+		return err
+	})
+	if err = errors.Join(err, l.Close()); err != nil {
+		return Report{}, fmt.Errorf("back up %q: %w", dir, err)
+	}
+	if !intact {
+		return Verify(context.WithoutCancel(ctx), to, opts)
+	}
+	return Report{Kind: l.Identity().Kind.String(), Problems: []Problem{}}, nil
+}
