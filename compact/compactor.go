@@ -258,6 +258,6 @@ func (c *Compactor) step(ctx context.Context) error {
 func (c *Compactor) progress(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.credit = min(c.credit+bytes/4, c.fileSize/2)
+	c.credit = min(c.credit+bytes/3, c.fileSize/2)
 	c.review()
 }

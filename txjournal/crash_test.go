@@ -131,6 +131,10 @@ func mixed(mode segment.SyncMode) subject {
 
 const accounts, opening = 16, 1000
 
+func amount(n int64, padding []byte) []byte {
+	return append(binary.LittleEndian.AppendUint64(nil, uint64(n)), padding...)
+}
+
 func balanceOf(r txjournal.Record) (balance int64) {
 	for _, part := range append(r.Updates, r.Data) {
 		balance += int64(binary.LittleEndian.Uint64(part))
@@ -140,9 +144,6 @@ func balanceOf(r txjournal.Record) (balance int64) {
 
 // bank moves money between accounts, whose records are padded so that a transfer spans files.
 func bank(mode segment.SyncMode) subject {
-	amount := func(n int64, padding []byte) []byte {
-		return append(binary.LittleEndian.AppendUint64(nil, uint64(n)), padding...)
-	}
 	read := func(j *txjournal.Journal) (crashtest.State, error) {
 		state, total := crashtest.State{}, int64(0)
 		err := j.ViewAll(func(r txjournal.Record) bool {

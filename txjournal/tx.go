@@ -42,7 +42,8 @@ func (tx *Tx) Commit() error { return tx.inner().Commit() }
 type Ticket uint64
 
 // CommitAsync is Commit without the wait for the device. The commit has its place before all later
-// writes, and survives the death of the process. Under SyncAlways readers see it once it is durable.
+// writes, and survives the death of the process. Under SyncAlways readers see it once it is durable,
+// and CommitAsync does wait when the device has fallen some megabytes behind.
 func (tx *Tx) CommitAsync() (Ticket, error) {
 	ticket, err := tx.inner().CommitAsync()
 	return Ticket(ticket), err

@@ -60,7 +60,8 @@ type Journal struct {
 
 	mu sync.RWMutex
 	state
-	written, copied int64       // bytes, since Open
+	written, copied int64 // bytes, since Open
+	lead            lead
 	settling        bool        // a goroutine applies what nobody waits for
 	closed          atomic.Bool // set under mu
 

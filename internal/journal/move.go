@@ -155,9 +155,10 @@ func (p *pass) move() error {
 		if err != nil {
 			return err
 		}
-		// Beside durable writers, a chunk adds about as much to their flush as they do.
+		// Beside durable writers, a chunk keeps in step with them: large enough that they need not be
+		// held back, and no larger, since they wait for its bytes in their flush.
 		if p.budget = min(2*p.budget, maxChunk); beside > 0 && j.cfg.Storage.Sync == engine.SyncAlways {
-			p.budget = min(max(beside, minChunk), maxChunk)
+			p.budget = min(max(3*beside, minChunk), maxChunk)
 		}
 	}
 	p.progress(p.passed)

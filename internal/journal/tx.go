@@ -141,10 +141,11 @@ func (tx *Tx) Commit() error {
 // CommitAsync commits, and leaves the wait to the background.
 func (tx *Tx) CommitAsync() (Ticket, error) {
 	ticket, err := tx.Submit()
-	if err == nil {
-		tx.j.settleSoon()
+	if err != nil || tx.j.cfg.Storage.Sync != engine.SyncAlways {
+		return ticket, err
 	}
-	return ticket, err
+	tx.j.settleSoon()
+	return ticket, tx.j.Await(tx.j.overdue())
 }
 
 // Rollback ends a transaction that has not ended.

@@ -236,6 +236,23 @@ func (j *Journal) settle() error {
 	return j.Await(Ticket(next))
 }
 
+// overdue returns the write that even CommitAsync waits for. What is not applied
+// takes memory and hides garbage from compaction, so writers may run only so far ahead of the device.
+func (j *Journal) overdue() Ticket {
+	const maxLead = 8 << 20
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.written-j.lead.written >= min(maxLead, j.cfg.Storage.SegmentSize/2) {
+		j.lead = lead{overdue: j.lead.next, next: Ticket(j.next), written: j.written}
+	}
+	return j.lead.overdue
+}
+
+type lead struct {
+	overdue, next Ticket
+	written       int64 // Journal.written when next was the end of the log
+}
+
 // settleSoon is settle in the background, for writes that nobody waits for.
 func (j *Journal) settleSoon() {
 	if j.cfg.Storage.Sync != engine.SyncAlways {
