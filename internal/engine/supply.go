@@ -88,7 +88,7 @@ func (l *Log) makeSpare(need int) (*file, error) {
 
 	if dead != 0 {
 		size, err := l.fs.Size(l.SegmentPath(dead))
-		if err == nil && want <= size && size <= max(want, l.opts.SegmentSize) {
+		if err == nil && want <= size && size <= max(want, min(4*want, l.opts.SegmentSize)) {
 			if f, err := l.adopt(l.SegmentPath(dead), id); err == nil {
 				return f, nil
 			}
