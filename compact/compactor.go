@@ -92,6 +92,7 @@ func (c *Compactor) Admit() {
 // Wrote is called after each write, and whenever else the ledger has changed. It needs the lock.
 func (c *Compactor) Wrote(bytes int64) {
 	c.wrote = true
+	c.lapLimit -= bytes
 	c.credit = max(c.credit-bytes, -c.fileSize)
 	c.review()
 }
@@ -169,7 +170,7 @@ func (c *Compactor) review() {
 		c.tasks.Add(1)
 		c.timer = time.AfterFunc(quietTime, c.ring)
 	}
-	if block := working && c.running && c.credit <= 0 && c.behind(); block != c.blocked.Load() {
+	if block := working && c.running && (c.credit <= 0 && c.behind() || c.overdrawn()); block != c.blocked.Load() {
 		c.blocked.Store(block)
 		c.changed.Broadcast()
 	}

@@ -9,6 +9,8 @@ type policy struct {
 	outworn int64  // the bytes that were dropped since the files last started small
 	credit  int64  // what writers may add although compaction is behind
 	steps   int64
+	// lapLimit is the live bytes when the lap began, less all that was written since.
+	lapLimit int64
 }
 
 // due reports whether to make a step now, and begins a lap where a full disk calls for one.
@@ -32,6 +34,14 @@ func (c *Compactor) behind() bool {
 	return dead > live+live/8+2*c.fileSize
 }
 
+// overdrawn reports whether writes during a lap on a full disk have taken more room than they
+// freed, as the deletes of tiny records do. They must wait for its end, or it would find no room to
+// copy the former reserve, and the store could never be emptied.
+func (c *Compactor) overdrawn() bool {
+	live, _ := c.ledger.Totals()
+	return c.full && c.holds(c.lapEnd) && live > c.lapLimit
+}
+
 // untidy reports whether a small store has files that are far too large for it. They serve it while
 // it is busy; once it is idle, it is copied into small ones.
 func (c *Compactor) untidy() bool {
@@ -45,7 +55,10 @@ func (c *Compactor) holds(file uint64) bool {
 	return len(c.ledger.files) > 0 && c.ledger.files[0].ID <= file
 }
 
-func (c *Compactor) beginLap() { c.lapEnd = c.ledger.newest().ID }
+func (c *Compactor) beginLap() {
+	c.lapEnd = c.ledger.newest().ID
+	c.lapLimit, _ = c.ledger.Totals()
+}
 
 // dropped notes a step that has removed the files before first, and may have rolled.
 func (c *Compactor) dropped(first uint64, rolled bool) {

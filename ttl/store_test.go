@@ -258,7 +258,8 @@ func TestNobodySeesAWriteBeforeItIsDurable(t *testing.T) {
 		"Touch":         func(f *fixture) { _ = f.s.Touch("/old") },
 		"Next":          func(f *fixture) { _, _ = f.watch.Next(ctx) },
 		"List": func(f *fixture) {
-			for range f.s.List("/old") {
+			for _, err := range f.s.List("/old") {
+				f.Error("the key is listed", err)
 			}
 		},
 	} {

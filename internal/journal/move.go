@@ -247,7 +247,9 @@ func (p *pass) copyRecord(pieces []piece) error {
 }
 
 func (p *pass) copyPiece(h head, from piece) error {
-	if p.j.full(p.b) {
+	// A batch that does not fit leaves the end of a file unused. On a full disk, that must come to
+	// less than the garbage that a lap gets rid of.
+	if p.b.size() >= min(maxBatch, int(p.j.cfg.Storage.SegmentSize/64)) {
 		if err := p.flush(); err != nil {
 			return err
 		}
