@@ -82,7 +82,9 @@ func missed(t *testing.T, seed uint64, site string, subjects []Tester) bool {
 }
 
 // passesOn lists the functions that sync for many callers, each of which counts as a sync of its own.
-var passesOn = []string{"engine.(*Cell).Flush", "engine.(*Log).flushManifest", "engine.(*Log).commit", "engine.(*Log).commitIf"}
+var passesOn = []string{
+	"engine.(*Cell).Flush", "engine.(*Log).flushAsManifest", "engine.(*Log).flushManifest", "engine.(*Log).commit", "engine.(*Log).commitIf",
+}
 
 // syncSite names the code that is making the call, from within a hook, or is "" if it is no sync.
 func syncSite(c simdisk.Call) string {

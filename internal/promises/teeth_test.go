@@ -5,7 +5,6 @@ import (
 	"path"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/shale/shale/internal/crashtest"
 	"github.com/shale/shale/internal/format"
@@ -16,18 +15,30 @@ import (
 // Three syncs guard against more than a random crash is likely to do. Each has a test of its own
 // below, which also runs without that sync. The tick's has TestIntervalAndFrontAreDurableOnTime.
 func TestEachSyncIsNeeded(t *testing.T) {
-	emptied := logSubject(segment.SyncAlways) // Close gives back its tail.
-	emptied.Steps, emptied.Step = 1, func(l *segment.Log, r *crashtest.Run) error {
-		_, next := l.Bounds()
-		data := r.Bytes(100 << 10)
-		return errors.Join(
-			r.Do(crashtest.State{key(next): crashtest.Digest(data)}, crashtest.Durable, func() error { _, err := l.Append(data); return err }),
-			r.Sync(func() error { r.Idle(2 * time.Second); return nil }),
-			r.Do(frontAt(next+1), crashtest.Cached, func() error { return l.TruncateFront(next + 1) }))
+	subjects := []crashtest.Tester{
+		emptying(10, 2, false), emptying(10, 2, true), emptying(100<<10, 1, false), // Close gives back a large tail.
+		logSubject(segment.SyncAlways), queueSubject(segment.SyncAlways),
 	}
-	subjects := []crashtest.Tester{emptied, logSubject(segment.SyncAlways), queueSubject(segment.SyncAlways)}
 	crashtest.Teeth(t, subjects, "(*Cell).Own", "(*Log).seal", "(*Log).reopen", "keepHouse",
+		"Sync < engine.", "Sync < mmapqueue.", "Sync < segment.(*Log).TruncateBack", // It is taken out where the user calls it.
 		"(*Roster).ring", "(*Note).Flush") // Only named consumers need these two: package mmapqueue tests them.
+}
+
+// emptying is a short workload that adds a record and drops it, so that few crashes are beside the point.
+func emptying(size, steps int, sync bool) crashtest.Tester {
+	s := logSubject(segment.SyncAlways)
+	s.Steps, s.Step = steps, func(l *segment.Log, r *crashtest.Run) error {
+		_, next := l.Bounds()
+		data := r.Bytes(size)
+		err := errors.Join(
+			r.Do(crashtest.State{key(next): crashtest.Digest(data)}, crashtest.Durable, func() error { _, err := l.Append(data); return err }),
+			r.Do(frontAt(next+1), crashtest.Cached, func() error { return l.TruncateFront(next + 1) }))
+		if err == nil && sync {
+			err = r.Sync(l.Sync)
+		}
+		return err
+	}
+	return s
 }
 
 func withAndWithoutTheSync(t *testing.T, holds func(t *testing.T, verdict error) bool) {
