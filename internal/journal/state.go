@@ -166,7 +166,7 @@ func (s *state) addOp(t *txn, e *entry, p piece) {
 	if n := len(t.ops); n > 0 && p.n <= t.ops[n-1].n {
 		if moved := t.op(p.n); moved != nil {
 			s.release(moved.piece)
-			moved.piece = p
+			moved.piece, moved.kind = p, e.kind
 			return
 		}
 		t.unsorted = true
