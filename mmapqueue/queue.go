@@ -108,7 +108,11 @@ func (q *Queue) Consumer(name string) (*Consumer, error) {
 	if name != "" {
 		c = &Consumer{queue: q, name: name}
 	}
-	if _, err := c.cursor(); err != nil {
+	find := c.own
+	if q.role == engine.Observer {
+		find = c.look
+	}
+	if _, err := find(); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -34,10 +34,12 @@ type aside struct {
 // SetAside moves all records to the queue prefix_name beside this one, and returns its folder.
 // The caller serializes it with Close and with itself.
 func (l *Log) SetAside(prefix string) (dir string, err error) {
-	if prefix == "" || strings.ContainsAny(prefix, "/\\:\x00") {
+	const maxName = 255
+	name := prefix + "_" + filepath.Base(l.dir)
+	if prefix == "" || strings.ContainsAny(prefix, "/\\:\x00") || len(name) > maxName {
 		return "", errors.New("the prefix must be a part of one folder's name")
 	}
-	a := l.asideTo(prefix + "_" + filepath.Base(l.dir))
+	a := l.asideTo(name)
 	var mapped []*file
 	err = l.exclusively(func() error {
 		if err := a.claim(); err != nil {
@@ -64,11 +66,8 @@ func (l *Log) SetAside(prefix string) (dir string, err error) {
 	if err == nil {
 		awaitUnmapped(mapped)
 		var moved int64
-		if moved, err = a.finish(); err != nil {
-			l.mu.Lock()
-			err = l.fail(err) // The next Open goes on with it.
-			l.mu.Unlock()
-		}
+		moved, err = a.finish()
+		err = l.failOn(err) // The next Open goes on with it.
 		l.supply.used.Add(-moved)
 	}
 	if a.lock != nil {

@@ -57,7 +57,8 @@ func (l *Log) OwnNote(name string, fresh []byte) (*Note, error) {
 	if errors.Is(err, ErrCorrupt) {
 		l.opts.Logger.Warn("shale: replacing a damaged file; no item is lost", "file", l.path(name))
 	}
-	if isLost(err) {
+	isNew := isLost(err)
+	if isNew {
 		if err = CreateCell(l.fs, l.path(name), l.id, append(format.Tag(name), fresh...)); err == nil {
 			n, err = l.openNote(name, true)
 		}
@@ -68,6 +69,7 @@ func (l *Log) OwnNote(name string, fresh []byte) (*Note, error) {
 	if err := n.cell.Own(); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
+	n.unsaved = !isNew // Its last owner may have died before it staged the value.
 	return n, nil
 }
 
@@ -146,9 +148,8 @@ func (n *Note) Close() error {
 	return cell.Close()
 }
 
-// syncFolder makes the names in the log's folder durable, or fails the log.
-func (l *Log) syncFolder() error {
-	err := l.fs.SyncDir(l.dir)
+// failOn fails the log if err is not nil. It is for a change that is made in part.
+func (l *Log) failOn(err error) error {
 	if err == nil {
 		return nil
 	}

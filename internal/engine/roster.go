@@ -214,6 +214,7 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 	if err != nil {
 		return nil, err
 	}
+	isNew := r.inUse(name) == nil
 	c = &Cursor{log: l, name: name}
 	if c.lock, err = l.lockConsumer(name); err != nil {
 		return nil, err
@@ -225,12 +226,23 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 	if err == nil {
 		err = r.ring()
 	}
-	if err != nil {
-		r.stale = true
-		return nil, errors.Join(err, c.release(err))
+	if err == nil {
+		r.owned = append(r.owned, c)
+		return c, nil
 	}
-	r.owned = append(r.owned, c)
-	return c, nil
+	r.stale = true
+	if err = errors.Join(err, c.release(err)); isNew { // Or it would hold items back for nobody.
+		err = errors.Join(err, l.failOn(l.removeConsumer(name)), l.failOn(l.fs.SyncDir(l.dir)))
+	}
+	return nil, err
+}
+
+// inUse returns a consumer's cursor, or nil. It needs mu.
+func (r *Roster) inUse(name string) *Cursor {
+	if c := cmp.Or(find(r.owned, name), find(r.cursors, name)); c != nil && c.next.Load() != 0 {
+		return c
+	}
+	return nil
 }
 
 var errConsumerLocked = fmt.Errorf("its cursor is %w", ErrLocked)
@@ -258,7 +270,7 @@ func (r *Roster) ring() error {
 	if err = errors.Join(err, bell.Close()); err != nil {
 		return err
 	}
-	return r.log.syncFolder()
+	return r.log.failOn(r.log.fs.SyncDir(r.log.dir))
 }
 
 // Seek durably moves a cursor that this process owns, to the head or behind it.
@@ -281,8 +293,8 @@ func (r *Roster) Delete(name string) error {
 		if err := r.refresh(); err != nil {
 			return err
 		}
-		c := cmp.Or(find(r.owned, name), find(r.cursors, name))
-		if c == nil || c.next.Load() == 0 {
+		c := r.inUse(name)
+		if c == nil {
 			return ErrNotFound
 		}
 		if c.lock == nil {
@@ -301,10 +313,10 @@ func (r *Roster) Delete(name string) error {
 		if err := errors.Join(r.ring(), r.disown(c), r.unwatch()); err != nil {
 			return err
 		}
-		if err := r.log.removeConsumer(name); err != nil {
+		if err := r.log.failOn(r.log.removeConsumer(name)); err != nil {
 			return err
 		}
-		return r.ring()
+		return r.log.failOn(r.ring())
 	})
 }
 
@@ -322,7 +334,7 @@ func (r *Roster) disown(c *Cursor) error {
 func (l *Log) removeConsumer(name string) error {
 	cursor := consumerFile(name, cursorSuffix)
 	if name != "" {
-		return errors.Join(unlessAbsent(l.fs.Remove(l.path(consumerFile(name, lockSuffix)))), l.fs.Remove(l.path(cursor)))
+		return errors.Join(unlessAbsent(l.fs.Remove(l.path(consumerFile(name, lockSuffix)))), unlessAbsent(l.fs.Remove(l.path(cursor))))
 	}
 	unused := format.AppendNumber(nil, 0)
 	note, err := l.OwnNote(cursor, unused)
