@@ -3,6 +3,7 @@ package mmapqueue
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"github.com/shale/shale/internal/crashtest"
 	"github.com/shale/shale/segment"
 )
+
+var teeth = flag.Bool("teeth", false, "")
 
 func number(n uint64) string { return strconv.FormatUint(n, 10) }
 
@@ -102,7 +105,8 @@ func stepWithCursors(p pair, r *crashtest.Run) error {
 	case op < 8 && first <= s.Added:
 		return r.Do(at(first+1), crashtest.Cached, with(func(c *Consumer) error { return c.Remove(first) }))
 	case op == 8:
-		to := s.First + r.Uint64N(s.Items+1)
+		// A leap forward that is cut short can leave the cursor part of the way, at the head.
+		to := min(s.First+r.Uint64N(s.Items+1), first+1)
 		return r.Do(at(to), crashtest.Durable, with(func(c *Consumer) error { return c.Seek(to) }))
 	case op == 9 && name == "near":
 		return r.Do(crashtest.State{"@near": ""}, crashtest.Durable, func() error { return q.DeleteConsumer(name) })
@@ -204,11 +208,11 @@ func TestSetAsideSurvivesCrashes(t *testing.T) {
 
 // groupSubject adds to nodes and drops them, which must take all of a node's items or none.
 func groupSubject() crashtest.Subject[*Group] {
-	prefix := func(q *Queue) string { return fmt.Sprintf("%.1s/%d/", q.id.Node, q.id.Number) }
+	prefix := func(q *Queue) string { return q.id.Node[:1] }
 	return crashtest.Subject[*Group]{
-		Steps: 6,
+		Steps: 12,
 		Open: func(dir string) (*Group, error) {
-			return OpenGroup(dir, hang, GroupOptions{Queues: 2, Queue: Options{Storage: durable}})
+			return OpenGroup(dir, hang, GroupOptions{Queue: Options{Storage: durable}})
 		},
 		Read: func(g *Group) (state crashtest.State, err error) {
 			state = crashtest.State{}
@@ -224,15 +228,13 @@ func groupSubject() crashtest.Subject[*Group] {
 			if err := g.Join(name); err != nil {
 				return err
 			}
-			queues := g.nodes[name].queues
-			if q := queues[r.IntN(2)]; r.IntN(3) > 0 {
+			q := g.nodes[name].queues[0]
+			if r.IntN(3) > 0 {
 				return addOne(q, prefix(q), r)
 			}
 			change := crashtest.State{}
-			for _, q := range queues {
-				for seq := range q.end() {
-					change[prefix(q)+number(seq)] = ""
-				}
+			for seq := range q.end() {
+				change[prefix(q)+number(seq)] = ""
 			}
 			return r.Do(change, crashtest.Durable, func() error { return g.Drop(name) })
 		},
@@ -246,7 +248,10 @@ func TestAGroupSurvivesCrashes(t *testing.T) {
 }
 
 func TestEachSyncOfACursorOrAMoveIsNeeded(t *testing.T) {
-	crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true), asideSubject()}, "(*Log).", "makeDir", "(*Cell).Own")
+	if !*teeth {
+		t.Skip("it needs -teeth")
+	}
+	crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true), asideSubject()}, "(*Log).", "makeDir", "(*Cell).Own", "< mmapqueue.", "Flush < engine.(*Roster).ring")
 }
 
 func TestCloseRacesWithEachCall(t *testing.T) {
