@@ -61,6 +61,25 @@ func BenchmarkQueueDropOldest(b *testing.B) {
 	}
 }
 
+// BenchmarkQueuePeekRemove empties a backlog one item at a time.
+func BenchmarkQueuePeekRemove(b *testing.B) {
+	each(b, "size", []int{128, 4 << 10}, func(b *testing.B, size int) {
+		q, backlog := newQueue(b, unsynced), slices.Repeat(payloads(1, size), 32<<20/size)
+		b.SetBytes(int64(size))
+		for i := 0; b.Loop(); i++ {
+			if i%len(backlog) == 0 {
+				b.StopTimer()
+				_, err := q.AddBatch(backlog)
+				check(b, err)
+				b.StartTimer()
+			}
+			item, err := q.Peek()
+			check(b, err)
+			check(b, q.Remove(item.Seq))
+		}
+	})
+}
+
 // BenchmarkQueueDrain empties a backlog with a hand-written loop, and with Process.
 func BenchmarkQueueDrain(b *testing.B) {
 	const backlog = 200_000

@@ -90,32 +90,22 @@ func (c *Consumer) Peek() (Item, error) {
 
 // PeekWait is Peek that waits for an item.
 func (c *Consumer) PeekWait(ctx context.Context) (Item, error) {
-	for {
-		item, err := c.Peek()
-		if !errors.Is(err, ErrEmpty) {
-			return item, err
-		}
-		if _, err := c.wait(ctx, 0); err != nil {
-			return Item{}, err
-		}
+	if item, err := c.Peek(); !errors.Is(err, ErrEmpty) {
+		return item, err
 	}
-}
-
-// wait returns the later of from and the first item, once that can be read.
-func (c *Consumer) wait(ctx context.Context, from uint64) (uint64, error) {
-	cursor, err := c.cursor()
+	items, err := c.Read(ctx, 0, Limit{Items: 1})
 	if err != nil {
-		return 0, err
+		return Item{}, err
 	}
-	return cursor.Wait(ctx, from)
+	return items[0], nil
 }
 
 // Remove removes seq and all items before it. It returns nil if they are gone already, and
 // [segment.ErrNotFound] if seq was never added. A removal survives the process's death at once,
 // and a power cut after a second or a Sync; until then the items may be delivered again.
 func (c *Consumer) Remove(seq uint64) (err error) {
-	// Moving the log's front costs as much again, so it waits for so many items, or for the tick.
-	const releaseEvery = 64
+	// Moving the log's front costs more than a removal, so it waits for so many items, or for the tick.
+	const releaseEvery = 256
 	q, cursor := c.queue, c.owned.Load()
 	if cursor == nil {
 		if cursor, err = c.own(); err != nil {

@@ -3,7 +3,6 @@ package mmapqueue
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -14,8 +13,6 @@ import (
 	"github.com/shale/shale/internal/crashtest"
 	"github.com/shale/shale/segment"
 )
-
-var teeth = flag.Bool("teeth", false, "")
 
 func number(n uint64) string { return strconv.FormatUint(n, 10) }
 
@@ -248,10 +245,9 @@ func TestAGroupSurvivesCrashes(t *testing.T) {
 }
 
 func TestEachSyncOfACursorOrAMoveIsNeeded(t *testing.T) {
-	if !*teeth {
-		t.Skip("it needs -teeth")
-	}
-	crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true), asideSubject()}, "(*Log).", "makeDir", "(*Cell).Own", "< mmapqueue.", "Flush < engine.(*Roster).ring")
+	crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true), asideSubject()},
+		"(*Log).", "makeDir", "(*Cell).Own", // Package promises tests the log's.
+		"< mmapqueue.", "Flush < engine.(*Roster).ring", "furnish") // These keep counters, or files that Open can make again.
 }
 
 func TestCloseRacesWithEachCall(t *testing.T) {

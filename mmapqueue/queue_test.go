@@ -2,9 +2,11 @@ package mmapqueue
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +15,8 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/crashtest"
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/segment"
 )
@@ -78,6 +82,57 @@ func TestRemoveNamesItsItem(t *testing.T) {
 		wantErr(t, q.Remove(6), segment.ErrNotFound)
 		wantErr(t, q.Remove(math.MaxUint64), segment.ErrNotFound)
 		wantItems(t, &q.unnamed, 4, 5)
+	})
+}
+
+func TestEachPeekGivesACopyOfItsOwn(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		q, rng := open(t, d.Path("q"), Options{Storage: unsynced, MaxItems: 200, DropOldest: true}), rand.New(rand.NewPCG(1, 2))
+		consumer(t, q, "slow")
+		for next := uint64(1); next < 5000; {
+			for range rng.IntN(3) {
+				fill(t, q, 1, []int{0, 1, 50, 50, 50, 900, 3000}[rng.IntN(7)])
+			}
+			head := q.head.Load()
+			next = max(next, head)
+			item, err := q.Peek()
+			if errors.Is(err, ErrEmpty) && next == q.end() {
+				continue
+			}
+			if check(t, err); item.Seq != next || !slices.Equal(item.Data, payload(next, len(item.Data))) {
+				t.Fatalf("got item %d as %.20q, want item %d", item.Seq, item.Data, next)
+			}
+			clear(item.Data[:cap(item.Data)])
+			switch op := rng.IntN(100); {
+			case op == 0:
+				next = head + rng.Uint64N(q.end()-head)
+				check(t, q.unnamed.Seek(next))
+			case op < 85:
+				check(t, q.Remove(next))
+				next++
+			}
+		}
+	})
+}
+
+func TestReadersStepOverWhatARepairHasLeftOut(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		log, err := engine.Open(d.Path("q"), engine.Options{}, engine.Config{Kind: format.Queue})
+		check(t, err)
+		check(t, errOf(log.Append(nil)), log.Skip(3), errOf(log.Append(nil)), log.Skip(2), log.Close())
+		q := open(t, d.Path("q"), Options{})
+		for _, want := range []uint64{1, 5} {
+			item, err := q.Peek()
+			if check(t, err, q.Remove(item.Seq)); item.Seq != want {
+				t.Fatalf("got item %d, want %d", item.Seq, want)
+			}
+		}
+		wantErr(t, errOf(q.Peek()), ErrEmpty)
+		if q.Len() != 0 {
+			t.Errorf("Len is %d", q.Len())
+		}
+		waiting := start(t, func() error { return errOf(q.PeekWait(t.Context())) })
+		check(t, errOf(q.Add(nil)), <-waiting)
 	})
 }
 

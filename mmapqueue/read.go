@@ -35,21 +35,28 @@ func (c *Consumer) Read(ctx context.Context, from uint64, limit Limit) ([]Item, 
 		return nil, err
 	}
 	b := batch{limit: limit}
-	for len(b.items) == 0 {
-		seq, err := c.wait(ctx, from)
+	for {
+		cursor, err := c.cursor()
 		if err != nil {
 			return nil, err
 		}
-		if err := c.queue.log.Scan(seq, b.add); err != nil && len(b.items) > 0 {
+		seq, err := cursor.Wait(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		switch err := c.queue.log.Scan(seq, b.add); {
+		case len(b.items) > 0:
+			if err == nil && limit.Linger > 0 && !b.full {
+				b.linger(ctx, c.queue.log)
+			}
 			return b.items, nil
-		} else if err != nil && !errors.Is(err, segment.ErrNotFound) { // Or else it was removed meanwhile.
+		case err == nil: // A repair has left nothing but gaps up to the end.
+			gap, _ := c.queue.log.ExtentOf(seq)
+			from = max(from, gap.Next)
+		case !errors.Is(err, segment.ErrNotFound): // Or else it was removed meanwhile.
 			return nil, err
 		}
 	}
-	if limit.Linger > 0 && !b.full {
-		b.linger(ctx, c.queue.log)
-	}
-	return b.items, nil
 }
 
 // Items yields copies of the items from the given number or from the first, whichever is later, to

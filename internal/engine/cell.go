@@ -22,6 +22,7 @@ type Cell struct {
 	path         string
 	current      format.Slot
 	live, stable int    // the slots to write next
+	written      uint64 // after two whole writes, both live slots have the identity
 	buf          []byte // as long as a slot
 }
 
@@ -160,7 +161,16 @@ func (c *Cell) olderOf(i int) int {
 }
 
 // Store sets the value, of at most format.MaxValue bytes. It survives the process's death at once.
-func (c *Cell) Store(value []byte) error { return c.write(value, false) }
+func (c *Cell) Store(value []byte) error {
+	if c.written < 2 {
+		return c.write(value, false)
+	}
+	c.current.Generation++
+	return c.fault(disk.Guard(c.data, func() { // In place, it takes half the time.
+		format.PutValue(c.slot(c.live), c.current.Generation, value)
+		c.live ^= 1
+	}))
+}
 
 // Stage is Store, after which a Flush must succeed before the next Stage.
 // From that Flush on, a power cut leaves this value or a later one.
@@ -173,6 +183,7 @@ func (c *Cell) write(value []byte, stable bool) error {
 	return c.fault(disk.Guard(c.data, func() {
 		copy(c.slot(c.live), encoded)
 		c.live ^= 1
+		c.written++
 		if stable {
 			copy(c.slot(c.stable), encoded)
 			c.stable ^= 1

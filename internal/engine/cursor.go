@@ -21,7 +21,9 @@ type Cursor struct {
 	note *Note         // nil if it is damaged, or if there is none
 	lock io.Closer     // nil unless this process owns it
 
-	refusal error // why it can no longer be used; under Log.mu
+	// Under Log.mu.
+	refusal error // why it can no longer be used
+	ahead   readAhead
 }
 
 // CursorAt returns a cursor that is stored nowhere and cannot move.
@@ -41,34 +43,17 @@ func (c *Cursor) Bounds() (first, next uint64, err error) {
 	} else if l.opts.ReadOnly && err == nil {
 		err = l.refresh()
 	}
-	first = max(c.next.Load(), l.state.Front)
-	return first, max(first, l.readable()), err
-}
-
-// Peek returns a copy of the first item. Its Seq is 0 if there is none.
-func (c *Cursor) Peek() (Record, error) {
-	for seq := c.next.Load(); ; {
-		if seq != 0 { // It seldom lies before the front, so the bounds are seldom needed.
-			var item Record
-			var r reader // A literal would be built aside and copied.
-			r.log, r.seq, r.end = c.log, seq, seq+1
-			err := r.run(func(r Record, _ Pos) bool { item = Record{r.Seq, clone(r.Data)}; return false })
-			if err == nil || !errors.Is(err, ErrNotFound) {
-				return item, err
-			}
-		}
-		var err error
-		if seq, _, err = c.Bounds(); err != nil {
-			return Record{}, err
-		}
+	if first = max(c.next.Load(), l.state.Front); l.endsInGap(first) {
+		first = max(first, l.tail.Next)
 	}
+	return first, max(first, l.readable()), err
 }
 
 // Wait returns the later of from and the first item, once that can be read.
 func (c *Cursor) Wait(ctx context.Context, from uint64) (seq uint64, err error) {
 	l := c.log
 	err = l.poll(ctx, func() (bool, error) {
-		if seq = max(from, c.next.Load(), l.state.Front); seq < l.readable() {
+		if seq = max(from, c.next.Load(), l.state.Front); seq < l.readable() && !l.endsInGap(seq) {
 			return true, c.refusal
 		}
 		return false, cmp.Or(c.refusal, l.failure)
@@ -80,7 +65,13 @@ func (c *Cursor) Wait(ctx context.Context, from uint64) (seq uint64, err error) 
 func (c *Cursor) Pass(seq uint64) (before uint64, err error) {
 	l := c.log
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	before, err = c.pass(seq)
+	l.mu.Unlock()
+	return before, err
+}
+
+func (c *Cursor) pass(seq uint64) (before uint64, err error) {
+	l := c.log
 	if before = c.next.Load(); c.refusal != nil || seq < before {
 		return before, c.refusal
 	}

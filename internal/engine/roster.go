@@ -326,7 +326,6 @@ func (r *Roster) disown(c *Cursor) error {
 		return nil
 	}
 	r.owned, r.stale = slices.Delete(r.owned, i, i+1), true
-	defer c.next.Store(0) // So that Peek finds the refusal.
 	return c.release(fmt.Errorf("consumer %q: %w: it was deleted", c.name, ErrNotFound))
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/shale/shale/internal/disk"
 )
 
 // A signal wakes all who wait for it. It costs nothing while nobody does. It is under Log.mu.
@@ -74,6 +76,12 @@ func (l *Log) poll(ctx context.Context, done func() (bool, error)) error {
 		}
 		if ok, err := done(); ok || err != nil {
 			return err
+		}
+		if l.opts.ReadOnly && pause < time.Millisecond && ctx.Err() == nil {
+			l.mu.Unlock()
+			disk.Nap(pause)
+			l.mu.Lock()
+			continue
 		}
 		if l.opts.ReadOnly {
 			timeout = time.After(pause)

@@ -32,9 +32,21 @@ type Slot struct {
 // Put encodes the slot into b, and returns the part of b that it takes.
 func (s *Slot) Put(b []byte) []byte {
 	s.put(b)
-	le.PutUint64(b[32:], s.Generation)
-	le.PutUint64(b[40:], uint64(len(s.Value)))
-	end := slotHeaderSize + copy(b[slotHeaderSize:], s.Value)
+	return PutValue(b, s.Generation, s.Value)
+}
+
+// PutValue is Put for a slot that has its identity already.
+func PutValue(b []byte, generation uint64, value []byte) []byte {
+	le.PutUint64(b[32:], generation)
+	le.PutUint64(b[40:], uint64(len(value)))
+	// Word by word, since a wide load of what narrow stores have just written stalls.
+	end := slotHeaderSize
+	for ; len(value) >= 8; end, value = end+8, value[8:] {
+		le.PutUint64(b[end:], le.Uint64(value))
+	}
+	if len(value) > 0 {
+		end += copy(b[end:], value)
+	}
 	le.PutUint64(b[end:], xxhash.Sum64(b[:end]))
 	return b[:end+8]
 }
