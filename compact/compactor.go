@@ -13,6 +13,7 @@ package compact
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -51,14 +52,18 @@ type Compactor struct {
 	policy
 	started bool
 	running bool
-	stalled bool // a step has failed, and the timer has not rung since
-	wrote   bool // since the timer was set
+	stalled bool          // a step has failed, and the timer has not rung since
+	pause   time.Duration // beyond quietTime, until it rings
+	wrote   bool          // since the timer was set
 	timer   *time.Timer
 	closed  bool
 }
 
-// quietTime is how long a store goes without a write to count as idle, and the pause after a failure.
-const quietTime = time.Second
+const (
+	// quietTime is how long a store goes without a write to count as idle, and the least pause after a failure.
+	quietTime = time.Second
+	maxPause  = time.Minute
+)
 
 // New returns a Compactor for a store that guards its ledger with mu. Of the store's options it
 // heeds SegmentSize and Logger.
@@ -168,7 +173,7 @@ func (c *Compactor) review() {
 	if c.timer == nil && !c.closed && (c.stalled || c.untidy()) {
 		c.wrote = false
 		c.tasks.Add(1)
-		c.timer = time.AfterFunc(quietTime, c.ring)
+		c.timer = time.AfterFunc(quietTime+c.pause, c.ring)
 	}
 	if block := working && c.running && (c.credit <= 0 && c.behind() || c.overdrawn()); block != c.blocked.Load() {
 		c.blocked.Store(block)
@@ -181,11 +186,13 @@ func (c *Compactor) ring() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.timer = nil
-	if c.stalled {
-		c.stalled = false // The next write tries again, so a store that is stuck and idle wakes nobody.
-		return
-	}
-	if !c.wrote && c.untidy() {
+	stalled := c.stalled
+	c.stalled = false
+	switch {
+	case c.wrote:
+	case stalled:
+		return // The next write tries again, so a store that is stuck and idle wakes nobody.
+	case c.untidy():
 		c.beginLap()
 	}
 	c.review()
@@ -198,6 +205,9 @@ func (c *Compactor) work() {
 	if err != nil && !c.closed {
 		c.logger.Warn("shale: compaction failed, and will be tried again", "cause", err)
 		c.stalled = true
+		if !errors.Is(err, segment.ErrNoSpace) { // Such a try may read a whole file, and fail as the last did.
+			c.pause = min(2*c.pause+quietTime, maxPause)
+		}
 	}
 	c.running = false
 	c.changed.Broadcast()
@@ -249,6 +259,7 @@ func (c *Compactor) step(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dropped(first, alone)
+	c.pause = 0
 	c.changed.Broadcast()
 	c.review()
 	return nil
