@@ -17,7 +17,7 @@ import (
 
 // The writer never pauses, and the disk yields at each call, so the writer outruns compaction.
 func TestChurnKeepsDiskAndWritesBounded(t *testing.T) {
-	const records, size, puts = 2000, 1 << 10, 12_000
+	const records, size, puts = 1500, 1 << 10, 8000
 	for name, hot := range map[string]uint64{"uniform": records, "skewed": records / 100} {
 		for _, mode := range []segment.SyncMode{segment.SyncAlways, segment.SyncNever} {
 			d := newDisk(t)

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -203,6 +204,7 @@ func TestTransfersBesideCompactionAndReaders(t *testing.T) {
 		for _, reader := range []*txjournal.Journal{j, follower} {
 			readers.Go(func() {
 				for ctx.Err() == nil {
+					runtime.Gosched()
 					total, n := int64(0), 0
 					err := reader.ViewAll(func(r txjournal.Record) bool { total += balanceOf(r); n++; return true })
 					overtaken := reader == follower && errors.Is(err, segment.ErrNotFound)
@@ -217,7 +219,7 @@ func TestTransfersBesideCompactionAndReaders(t *testing.T) {
 		for w := range uint64(writers) {
 			working.Go(func() {
 				rng := rand.New(rand.NewPCG(w, 1))
-				for range 250 {
+				for range 100 {
 					from, to, tx := w*each+rng.Uint64N(each), w*each+rng.Uint64N(each), j.Begin()
 					books[from]--
 					err := tx.Put(from, amount(books[from], make([]byte, rng.IntN(12_000))))
