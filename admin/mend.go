@@ -15,11 +15,12 @@ import (
 
 // mend builds what can be saved of dir in the folder draft, or only counts it if that is "".
 func (o *Outcome) mend(ctx context.Context, dir, draft string, progress engine.Progress) error {
-	l, _, err := engine.Salvage(dir)
+	l, problems, err := engine.Salvage(dir)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
+	o.add(problems)
 	kind := l.Identity().Kind
 	o.Kind, o.Lost = kind.String(), []Range{}
 	front, next := l.Bounds()

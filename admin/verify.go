@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/shale/shale/internal/engine"
 )
@@ -12,6 +13,16 @@ import (
 type Report struct {
 	Kind     string    `json:"kind"` // "log", "queue", "journal", "TTL store" or "Raft log"
 	Problems []Problem `json:"problems"`
+}
+
+// add adds the problems that the report does not have yet.
+func (r *Report) add(problems []engine.Problem) {
+	earlier := r.Problems
+	for _, found := range problems {
+		if p := (Problem{found.File, found.Offset, found.What, Range{found.First, found.Last}}); !slices.Contains(earlier, p) {
+			r.Problems = append(r.Problems, p)
+		}
+	}
 }
 
 // err is nil without problems, and else matches segment.ErrCorrupt.
@@ -34,9 +45,7 @@ func Verify(ctx context.Context, dir string, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	r := Report{Kind: l.Identity().Kind.String(), Problems: []Problem{}}
-	for _, p := range append(known, found...) {
-		r.Problems = append(r.Problems, Problem{p.File, p.Offset, p.What, Range{p.First, p.Last}})
-	}
+	r.add(append(known, found...))
 	return r, r.err(dir)
 }
 

@@ -215,3 +215,18 @@ func TestAppendDoesNotAllocate(t *testing.T) {
 		}
 	}
 }
+
+func TestStats(t *testing.T) {
+	l, err := segment.Open(t.TempDir(), segment.Options{Sync: segment.SyncNever})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	_, firstErr := l.Append(nil)
+	syncErr := l.Sync()
+	_, secondErr := l.Append(nil)
+	s, err := l.Stats()
+	if err = errors.Join(firstErr, syncErr, secondErr, err); err != nil || s.First != 1 || s.Next != 3 || s.Durable != 2 || s.Syncs != 1 || s.DiskBytes == 0 {
+		t.Errorf("%+v, %v", s, err)
+	}
+}

@@ -143,12 +143,14 @@ func allRecords(data []byte, e format.Extent) bool {
 type checker struct {
 	log *Log
 	moment
-	next     uint64 // the first record that is not yet checked
-	problems []Problem
+	next uint64 // the first record that is not yet checked
+	findings
 }
 
-func (c *checker) note(path, what string) {
-	c.problems = append(c.problems, Problem{CorruptError{File: path}, what})
+type findings struct{ problems []Problem }
+
+func (f *findings) note(path, what string) {
+	f.problems = append(f.problems, Problem{CorruptError{File: path}, what})
 }
 
 const (
@@ -171,10 +173,8 @@ func (c *checker) checkHead(id uint64) error {
 		c.note(path, isForeign)
 	case size < format.Start || described && size < int64(e.End):
 		c.note(path, "it was cut short")
-	case !h.valid && h.Identity == c.id && h.Extent().ID != id:
-		c.note(path, "its header is damaged, or another file's")
 	case !h.valid:
-		c.note(path, "its header is damaged")
+		c.note(path, "its header is damaged, or another file's")
 	case described && !h.begins(e):
 		c.note(path, "it is not the file that the log had under this name")
 	}
@@ -216,6 +216,9 @@ func (c *checker) lose(damage *CorruptError, from uint64) {
 // checkOthers checks the cells beside the log, and the files that a writer would take for strays.
 func (c *checker) checkOthers() error {
 	l := c.log
+	if l.manifest != nil && l.manifest.rotten() {
+		c.note(l.path(manifestName), isDamaged)
+	}
 	names, err := l.storeFiles()
 	if l.cfg.Kind == format.Raft && !slices.Contains(names, StableName) {
 		c.note(l.path(StableName), isMissing)
@@ -256,4 +259,20 @@ func (d *folder) readCell(name string) ([]byte, error) {
 		err = &CorruptError{File: d.path(name)}
 	}
 	return cell.Value(), errors.Join(err, cell.Close())
+}
+
+// rotten reports whether the cell's value may be older than any crash can leave it: both live slots are
+// spoilt, and so is an identity, which each write of a slot leaves as it was.
+func (c *Cell) rotten() (rotten bool) {
+	fault := disk.Guard(c.data, func() {
+		for i := range format.Slots {
+			_, whole := c.parse(i)
+			if whole && i < firstStable {
+				rotten = false
+				return
+			}
+			rotten = rotten || !whole && !format.HasIdentity(c.buf, c.current.Identity)
+		}
+	})
+	return rotten && c.current.Generation > 1 || fault != nil
 }

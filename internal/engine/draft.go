@@ -120,18 +120,24 @@ func Create(dir string, build func(draft string) error) error {
 	if err == nil {
 		err = draft.moveStoreTo(&d)
 	}
+	if err == nil {
+		err = draft.removeAll()
+	}
+	if err == nil {
+		err = d.fs.SyncDir(d.dir)
+	}
 	if err != nil {
 		return errors.Join(err, d.abandon(isNew))
 	}
-	if err := draft.removeAll(); err != nil {
-		return err
-	}
-	return d.fs.SyncDir(d.dir)
+	return nil
 }
 
 func (d *folder) abandon(whole bool) error {
 	draft := d.sub(unfinishedName)
-	err := d.moveStoreTo(draft)
+	err := makeDir(d.fs, draft.dir)
+	if err == nil {
+		err = d.moveStoreTo(draft)
+	}
 	if err == nil {
 		err = draft.removeAll()
 	}

@@ -224,6 +224,9 @@ func (l *Log) assess(mark format.Extent, strays []uint64) error {
 		})
 		r.Unclean = r.Unclean || r.Torn
 	}
+	if r.Torn && l.manifest.rotten() { // Its mark may be too old to tell damage from a torn tail.
+		return &CorruptError{File: l.path(manifestName)}
+	}
 	l.recovery = r
 	return nil
 }

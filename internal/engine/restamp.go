@@ -13,30 +13,28 @@ import (
 
 const newSalt = 1
 
-// sift returns the records of a file whose header is damaged, numbered from 0. If salt is not the
-// file's, it goes without, provided that from and limit bound the file's numbers or that unbounded
-// is set.
-func (d *folder) sift(id, salt, from, limit uint64, unbounded bool) (e format.Extent, restamp bool, err error) {
-	e = format.Extent{ID: id, Salt: salt, End: format.Start}
-	mapped, err := d.fs.Open(d.SegmentPath(id), false)
+// sift finds the records of a file whose header is damaged, and numbers them from 0. If salt is not
+// the file's it goes without, as far as the given number of records.
+func (s *salvage) sift(f *leaf, salt, most uint64) error {
+	mapped, err := s.fs.Open(f.path, false)
 	if err != nil {
-		return e, false, err
+		return err
 	}
 	data, err := inMemory(mapped)
-	if _, _, ok := format.FindRecord(data, format.Start, len(data), salt); ok && err == nil {
-		e, err = d.survey(e)
-		return e, false, err
+	if err != nil {
+		return err
 	}
-	most := uint64(format.MaxRecords)
-	if from != 0 && limit >= from {
-		most = limit - from
-	} else if !unbounded {
-		most = 0
+	if _, _, ok := format.FindRecord(data, format.Start, len(data), salt); ok {
+		f.Salt = salt
+		f.Extent, err = s.survey(f.Extent)
+		return err
 	}
-	if e = stamp(data, id, most); e.Next == 0 {
-		e.Salt = 0
+	if e := stamp(data, f.ID, most); e.Next > 0 {
+		f.Extent, f.restamp = e, true
+	} else if most == 0 && stamp(data, f.ID, format.MaxRecords).Next > 0 {
+		s.note(f.path, "nothing is left to tell its records from those of its earlier use, so none is kept")
 	}
-	return e, e.Next > 0, err
+	return nil
 }
 
 // inMemory copies a file, and closes it.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/shale/shale/internal/format"
@@ -14,7 +15,7 @@ import (
 
 // Salvage opens a damaged store as a follower that is frozen for good. It trusts no single file: it
 // pieces the log together from whatever the manifest, the headers and the records still say.
-// It changes nothing, and returns what it found wrong with the manifest.
+// It changes nothing, and returns the problems that Check cannot see.
 func Salvage(dir string) (*Log, []Problem, error) {
 	l := &Log{cut: new(cut), refusal: ErrReadOnly, frozen: true}
 	l.cache.limit = mappedLimit(l.cfg)
@@ -37,9 +38,9 @@ type leaf struct {
 
 type salvage struct {
 	*Log
-	starts   map[uint64]*[format.Start]byte // by the id in the file's name
-	claims   map[uint64][]uint64            // those ids, by the one in the file's header
-	problems []Problem
+	starts map[uint64]*[format.Start]byte // by the id in the file's name
+	claims map[uint64][]uint64            // those ids, by the one in the file's header
+	findings
 }
 
 func (s *salvage) run(dir string) (err error) {
@@ -99,7 +100,7 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 		return cell.Close()
 	}
 	manifest, err := OpenCell(s.fs, s.path(manifestName), false)
-	what := isForeign
+	what, rotten := isForeign, err == nil && manifest.rotten()
 	switch err = vote(manifest, err); {
 	case errors.Is(err, fs.ErrNotExist):
 		what = isMissing
@@ -108,8 +109,8 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 	case err != nil:
 		return false, err
 	default:
-		if s.state, hasManifest = format.ParseManifest(manifest.Value()); !hasManifest {
-			what = isDamaged
+		if s.state, hasManifest = format.ParseManifest(manifest.Value()); !hasManifest || rotten {
+			hasManifest, what = false, isDamaged
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.starts)) {
@@ -142,7 +143,7 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 		return false, fmt.Errorf("%w: its format version is %d", ErrFormat, s.id.Version)
 	}
 	if hasManifest = hasManifest && manifest.Identity() == s.id; !hasManifest {
-		s.problems = append(s.problems, Problem{CorruptError{File: s.path(manifestName)}, what})
+		s.note(s.path(manifestName), what)
 	}
 	return hasManifest, nil
 }
@@ -163,11 +164,14 @@ func (s *salvage) guessBounds(ids []uint64) {
 			if s.tail.ID, s.state.Epoch = id, h.Epoch; h.Prev.Salt == 0 {
 				s.state.FirstFile = id
 			}
-		case id == s.tail.ID+1 && s.starts[id] != nil && !isWhole(s.starts[id]):
+		case id-s.tail.ID <= maxLeap && s.starts[id] != nil && !isWhole(s.starts[id]):
 			s.tail.ID = id
 		}
 	}
 }
+
+// maxLeap is how far behind the last header a file without one is still taken for part of the log.
+const maxLeap = 1024
 
 func isWhole(start *[format.Start]byte) bool {
 	_, whole := format.ParseHeader(start)
@@ -206,10 +210,8 @@ func (s *salvage) chart(hasManifest bool) (err error) {
 		}
 		told = h.Prev
 	}
-	for _, id := range slices.Backward(unplaced) {
-		if err == nil {
-			err = s.place(s.atlas[id], hasManifest)
-		}
+	if err == nil {
+		err = s.place(unplaced, hasManifest)
 	}
 	if err != nil || first > last {
 		return err
@@ -218,35 +220,51 @@ func (s *salvage) chart(hasManifest bool) (err error) {
 	return nil
 }
 
-// place finds the records of a file that no header describes, once the files before it are placed.
-func (s *salvage) place(f *leaf, hasManifest bool) error {
-	var from, limit uint64 // of its numbers; 0 where nothing says
-	if before := s.atlas[f.ID-1]; before != nil {
-		from = before.Next
+// place finds and numbers the records of the files that no header describes, given newest first.
+// It counts on from the file before where that is sure, and else back from the file behind.
+func (s *salvage) place(files []uint64, hasManifest bool) error {
+	neverCut := s.state.Epoch == 0 || hasManifest && s.state.Truncations == 0
+	unsure := map[uint64]bool{}
+	for _, id := range slices.Backward(files) {
+		var from, limit uint64 // of its numbers; 0 where nothing says
+		switch before := s.atlas[id-1]; {
+		case before != nil && before.Salt != 0 && !unsure[id-1]:
+			from = before.Next
+		case id == 1 && neverCut:
+			from = 1
+		}
+		if behind := s.atlas[id+1]; behind != nil && behind.Salt != 0 {
+			limit = behind.First
+		}
+		f := s.atlas[id]
+		f.Extent, unsure[id] = format.Extent{ID: id, End: format.Start}, from == 0
+		if start := s.starts[id]; start != nil && !isWhole(start) {
+			// Without its salt, a file's records look like those that an earlier life or a cut left behind them.
+			most := uint64(0)
+			if from != 0 && limit >= from {
+				most = limit - from
+			} else if s.state.FirstFile == 1 && neverCut {
+				most = format.MaxRecords
+			}
+			h, _ := format.ParseHeader(start)
+			if err := s.sift(f, h.Salt, most); err != nil {
+				return err
+			}
+		}
+		if from = cmp.Or(from, s.state.Front); s.atlas[id-1] != nil {
+			from = s.atlas[id-1].Next
+		}
+		f.First, f.Next = from, from+f.Next
 	}
-	if behind := s.atlas[f.ID+1]; behind != nil && behind.Salt != 0 {
-		limit = behind.First
-	}
-	found := format.Extent{ID: f.ID, End: format.Start}
-	if start := s.starts[f.ID]; start != nil && !isWhole(start) {
-		h, _ := format.ParseHeader(start)
-		// Without its salt, a reused file's records look like those that its earlier life left behind them.
-		neverReused := s.state.FirstFile == 1 && s.state.Epoch <= 1
-		var err error
-		if found, f.restamp, err = s.sift(f.ID, h.Salt, from, limit, neverReused); err != nil {
-			return err
+	for _, id := range files {
+		f, behind := s.atlas[id], s.atlas[id+1]
+		if count := f.Next - f.First; unsure[id] && behind != nil && behind.Salt != 0 && !unsure[id+1] && behind.First > count {
+			f.First, f.Next, unsure[id] = behind.First-count, behind.First, false
+		}
+		if unsure[id] && f.Salt != 0 {
+			s.note(f.path, "no file says where its records' numbers begin, so they are a guess")
 		}
 	}
-	count := found.Next
-	switch {
-	case limit > count && (from == 0 || count > 0 && s.atlas[f.ID-1].Salt == 0):
-		from = limit - count
-	case from == 0 && hasManifest:
-		from = s.state.Front
-	}
-	f.Extent = found
-	f.First = max(from, 1)
-	f.Next = f.First + count
 	return nil
 }
 
@@ -256,7 +274,8 @@ func (s *salvage) closeRanks(hasManifest bool) {
 	for id := last - 1; id >= first; id-- {
 		f, limit := s.atlas[id], s.atlas[id+1].First
 		if f.First = min(f.First, limit); f.Next < limit {
-			f.End = max(f.End, format.Start+format.Align) // It is no gap.
+			size, _ := s.fs.Size(f.path) // Records may lie anywhere in it, and it is no gap.
+			f.End = int(min(max(size, format.Start+format.Align), math.MaxInt32))
 		}
 		f.Next = limit
 	}

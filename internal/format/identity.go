@@ -48,6 +48,12 @@ const (
 // Known reports whether this code can read the store.
 func (id Identity) Known() bool { return id.Version == Version && id.Flags == 0 }
 
+// HasIdentity reports whether b opens with id.
+func HasIdentity(b []byte, id Identity) bool {
+	found, isOurs := parseIdentity(b)
+	return isOurs && found == id
+}
+
 func (id Identity) put(b []byte) {
 	copy(b, magic)
 	le.PutUint16(b[8:], id.Version)

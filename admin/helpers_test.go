@@ -1,0 +1,82 @@
+package admin_test
+
+import (
+	"flag"
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/simdisk"
+	"github.com/shale/shale/internal/storetest"
+)
+
+var rounds = flag.Int("admin.rounds", 30, "how many randomly damaged stores of each kind are repaired")
+
+const manifest = "shale.manifest"
+
+// A folder is the bytes of a store's files, by name.
+type folder map[string][]byte
+
+func made(t *testing.T, kind format.Kind) folder {
+	d := simdisk.New()
+	storetest.Make(t, d.Path("s"), kind)
+	defer closeDisk(t, d)
+	return folderOn(d, "s")
+}
+
+func folderOn(d *simdisk.Disk, name string) folder {
+	f := folder{}
+	for path, data := range d.Snapshot().Files() {
+		if dir, file := filepath.Split(path); dir == name+"/" {
+			f[file] = data
+		}
+	}
+	return f
+}
+
+func (f folder) clone() folder {
+	c := maps.Clone(f)
+	for name, data := range c {
+		c[name] = append([]byte{}, data...)
+	}
+	return c
+}
+
+// mount puts the folder on a simulated disk, as "s".
+func (f folder) mount() *simdisk.Disk {
+	files := map[string][]byte{}
+	for name, data := range f {
+		files["s/"+name] = data
+	}
+	return simdisk.ImageOf(files).Mount()
+}
+
+func closeDisk(t *testing.T, d *simdisk.Disk) {
+	t.Helper()
+	must(t, d.Close())
+}
+
+// write puts the folder on the real disk.
+func (f folder) write(t *testing.T) string {
+	dir := t.TempDir()
+	for name, data := range f {
+		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	}
+	return dir
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func stateOf(t *testing.T, f folder, kind format.Kind) storetest.State {
+	t.Helper()
+	d := f.mount()
+	defer closeDisk(t, d)
+	return storetest.MustRead(t, d.Path("s"), kind)
+}
