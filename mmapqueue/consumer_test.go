@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/segment"
 )
@@ -110,6 +111,19 @@ func TestAProducerHeedsAConsumerThatAnotherProcessHasJustMade(t *testing.T) {
 		check(t, q.Remove(100))
 		idle(10 * time.Second)
 		wantItems(t, late, 11, 100)
+	})
+}
+
+func TestAProducerNoticesAReplacedRoster(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		q := open(t, d.Path("q"), Options{Storage: durable})
+		check(t, errOf(q.Consumer("")), disk.At(q.Path()).Remove(d.Path("q/queue.roster")))
+		fill(t, q, 9, 10)
+		idle(time.Second)
+		late := consumer(t, open(t, d.Path("q"), consumeOnly), "late")
+		check(t, q.Remove(9))
+		idle(time.Second)
+		wantItems(t, late, 1, 9)
 	})
 }
 

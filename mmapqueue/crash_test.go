@@ -3,6 +3,7 @@ package mmapqueue
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -244,7 +245,12 @@ func TestAGroupSurvivesCrashes(t *testing.T) {
 	s.Kills(t)
 }
 
+var teeth = flag.Bool("teeth", false, "take out each sync in turn, and expect a crash test to fail")
+
 func TestEachSyncOfACursorOrAMoveIsNeeded(t *testing.T) {
+	if !*teeth {
+		t.Skip("it is slow, and needs -teeth")
+	}
 	crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true), asideSubject()},
 		"(*Log).", "makeDir", "(*Cell).Own", // Package promises tests the log's.
 		"< mmapqueue.", "Flush < engine.(*Roster).ring", "furnish") // These keep counters, or files that Open can make again.

@@ -91,6 +91,7 @@ func (q *Queue) tick() {
 	if q.IsClosed() {
 		return
 	}
+	q.roster.Doubt()
 	q.mu.Lock()
 	k := &q.keeper
 	if k.due = (time.Time{}); k.changed.Swap(false) {

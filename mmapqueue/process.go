@@ -14,7 +14,7 @@ import (
 )
 
 // A Handler deals with consecutive items, which it must not change. It returns nil when all are
-// done. After an error or a panic it is given them all again.
+// done. After an error or a panic it is given them again, except those that a limit has dropped.
 type Handler func(ctx context.Context, items []Item) error
 
 // ProcessOptions configure Process. With the zero value the items are handled in order, and one
@@ -233,9 +233,15 @@ func (p *processor) giveUp(ctx context.Context, item Item, cause error) error {
 	return nil
 }
 
-// attempt calls the handler until it succeeds, ctx ends, or the attempts are used up.
+// attempt calls the handler until it succeeds, ctx ends, the attempts are used up, or a limit of
+// the queue has dropped the items.
 func (p *processor) attempt(ctx context.Context, items []Item) error {
 	for n, pause := 1, p.Backoff; ctx.Err() == nil; n, pause = n+1, pause+min(pause, p.MaxBackoff-pause) {
+		if n > 1 {
+			if items = p.undropped(items); len(items) == 0 {
+				return nil
+			}
+		}
 		err := p.call(ctx, items)
 		if err == nil || ctx.Err() != nil {
 			return err
@@ -246,6 +252,13 @@ func (p *processor) attempt(ctx context.Context, items []Item) error {
 		sleep(ctx, pause-rand.N(pause/4+1))
 	}
 	return ctx.Err()
+}
+
+func (p *processor) undropped(items []Item) []Item {
+	for head, _ := p.consumer.queue.log.Bounds(); len(items) > 0 && items[0].Seq < head; {
+		items = items[1:]
+	}
+	return items
 }
 
 func (p *processor) call(ctx context.Context, items []Item) (err error) {

@@ -131,6 +131,19 @@ func TestOnlyTheFailingItemGoesToTheDeadLetterQueue(t *testing.T) {
 	})
 }
 
+func TestAFailingItemIsNoLongerTriedOnceItIsDropped(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		q := open(t, d.Path("q"), Options{Storage: durable, MaxAge: time.Hour})
+		fill(t, q, 1, 10)
+		idle(30 * time.Minute)
+		fill(t, q, 2, 10)
+		wantErr(t, processFor(q, 40*time.Minute, failOn(1), ProcessOptions{}), context.DeadlineExceeded)
+		if s := stats(t, q); s.Dropped != 1 || s.Removed != 2 {
+			t.Errorf("%+v", s)
+		}
+	})
+}
+
 func TestProcessStopsAtDamageUnlessTold(t *testing.T) {
 	simulate(t, func(t *testing.T, d *simdisk.Disk) {
 		fill(t, open(t, d.Path("q"), Options{Storage: durable}), 5, 10)

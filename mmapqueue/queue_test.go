@@ -166,8 +166,10 @@ func TestItemsGoOnBehindDamageAndViewStopsAtIt(t *testing.T) {
 		fill(t, q, 3, 10)
 		q = open(t, damaged(t, d, payload(2, 10)).Path("q"), Options{Storage: durable})
 		var seen []uint64
-		for item := range q.Items(0) {
-			seen = append(seen, item.Seq)
+		for item, err := range q.Items(0) {
+			if seen = append(seen, item.Seq); item.Seq == 0 {
+				wantErr(t, err, segment.ErrCorrupt)
+			}
 			fill(t, q, 1, 10) // The loop ends all the same.
 		}
 		wantErr(t, q.View(0, func(item Item) bool { seen = append(seen, item.Seq); return true }), segment.ErrCorrupt)

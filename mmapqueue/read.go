@@ -28,8 +28,8 @@ func (l Limit) check() error {
 }
 
 // Read returns consecutive items, from the given number or from the first, whichever is later.
-// It waits for one, and removes nothing. It ends a batch before a damaged item, so an error
-// always concerns the first item that it would have returned.
+// It removes nothing, and heeds ctx only while it waits for one. It ends a batch before a
+// damaged item, so an error always concerns the first item that it would have returned.
 func (c *Consumer) Read(ctx context.Context, from uint64, limit Limit) ([]Item, error) {
 	if err := limit.check(); err != nil {
 		return nil, err

@@ -56,6 +56,13 @@ func (r *Roster) refresh() error {
 	return nil
 }
 
+// Doubt makes the next look list the folder, in case a file was replaced or removed by hand.
+func (r *Roster) Doubt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stale = true
+}
+
 // relist opens the bell and the cursors anew, since any of them may have been replaced.
 func (r *Roster) relist() error {
 	l := r.log

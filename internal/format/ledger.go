@@ -6,8 +6,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// A note is a cell beside a queue's log. Its value opens with a tag, so that one note cannot pass
-// for another. Behind the tag stands one number in a cursor and in the roster, or a Ledger.
+// TagSize is the length of the tag that opens the value of a note, a cell beside a queue's log, so that
+// one cannot pass for another. Behind it stands one number in a cursor and in the roster, or a Ledger.
 const TagSize = 8
 
 // Tag returns the tag of the note in the named file.

@@ -21,7 +21,7 @@ func TestHelpAndVersion(t *testing.T) {
 func TestAWrongCallExitsWith2AndCreatesNothing(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, args := range [][]string{
-		nil, {"tkae", "q"}, {"add"}, {"add", "q", "r"}, {"add", "q", "--nope"},
+		nil, {"nope", "q"}, {"add"}, {"add", "q", "r"}, {"add", "q", "--nope"},
 		{"take", "q", "-n", "-1"}, {"take", "q", "-n", "many"}, {"demo", "q"}, {"demo", "--time", "0s"},
 	} {
 		if out := mustFail(t, exitWrongCall, "--help", "", args...); out != "" {

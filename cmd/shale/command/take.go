@@ -63,11 +63,14 @@ It runs beside the producer. Each named consumer gets every item.`,
 }
 
 func (t *taker) run(cmd *cobra.Command, dir string) error {
-	q, err := t.open(cmd, dir)
+	q, waited, err := t.open(cmd, dir)
 	if err != nil {
 		return err
 	}
 	consumer, err := q.Consumer(t.consumer)
+	if err == nil && waited { // Other consumers that have waited too must begin before an item goes.
+		err = pause(cmd.Context(), 10*queuePoll)
+	}
 	if err == nil {
 		err = t.take(cmd, consumer)
 	}
@@ -77,22 +80,28 @@ func (t *taker) run(cmd *cobra.Command, dir string) error {
 	return err
 }
 
+const queuePoll = 25 * time.Millisecond
+
 // open waits for the queue if it is to be followed, so that producer and consumer can start in either order.
-func (t *taker) open(cmd *cobra.Command, dir string) (*mmapqueue.Queue, error) {
-	for told := false; ; told = true {
-		q, err := mmapqueue.Open(dir, mmapqueue.Options{Storage: storage(cmd), ConsumeOnly: true})
+func (t *taker) open(cmd *cobra.Command, dir string) (q *mmapqueue.Queue, waited bool, err error) {
+	for ; err == nil; waited, err = true, pause(cmd.Context(), queuePoll) {
+		q, err = mmapqueue.Open(dir, mmapqueue.Options{Storage: storage(cmd), ConsumeOnly: true})
 		if !t.follow || !errors.Is(err, fs.ErrNotExist) {
-			return q, err
+			break
 		}
-		if !told {
+		if !waited {
 			fmt.Fprintf(cmd.ErrOrStderr(), "shale: waiting for a queue in %q\n", dir)
 		}
-		select {
-		case <-time.After(50 * time.Millisecond):
-		case <-cmd.Context().Done():
-			return nil, cmd.Context().Err()
-		}
 	}
+	return q, waited, err
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Consumer) (damaged error) {
@@ -104,15 +113,21 @@ func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Consumer) (damaged erro
 			t.file, limit.Bytes = f, 4<<20
 		}
 	}
-	if !t.follow { // A busy producer must not keep it going.
-		t.count = min(t.count, uint64(from.Len()))
+	patience, expire := context.WithCancel(cmd.Context())
+	defer expire()
+	if !t.follow {
+		expire()                                   // Read then gives what is there, and waits for nothing.
+		t.count = min(t.count, uint64(from.Len())) // A busy producer must not keep it going.
 	}
-	for ctx := cmd.Context(); t.count > 0 && (t.follow || from.Len() > 0); {
-		if err := ctx.Err(); err != nil {
+	for t.count > 0 {
+		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
 		limit.Items = int(min(t.count, uint64(limit.Bytes/16)))
-		items, err := from.Read(ctx, 0, limit)
+		items, err := from.Read(patience, 0, limit)
+		if errors.Is(err, context.Canceled) {
+			break
+		}
 		if damage, ok := errors.AsType[*segment.CorruptError](err); ok && damage.Last > 0 {
 			if !t.skipDamaged {
 				return fmt.Errorf("%w; --skip-damaged goes on behind it", err)
