@@ -1,25 +1,14 @@
 package ttl
 
-import (
-	"sync/atomic"
-	"time"
-)
+import "time"
 
-// StepWallClock moves the wall clock that the store sees, and leaves the monotonic one.
-func (s *Store) StepWallClock(step time.Duration) {
+// SetWallClock replaces the wall clock that the store sees, and leaves the monotonic one. The store
+// reads it whenever it wakes, and in each read once it has caught up.
+func (s *Store) SetWallClock(wall func(time.Time) int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.clock.wall = func(t time.Time) int64 { return t.Add(step).UnixNano() }
+	s.clock.wall = wall
 }
 
-// CountClockReadings counts them from now on. The store reads the clock whenever it wakes.
-func (s *Store) CountClockReadings() *atomic.Int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var n atomic.Int64
-	s.clock.wall = func(t time.Time) int64 {
-		n.Add(1)
-		return t.UnixNano()
-	}
-	return &n
-}
+// NoticeTheFront makes a follower's log, though not its index, learn which files are gone.
+func (s *Store) NoticeTheFront() { s.journal.Log().Bounds() }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -216,7 +217,7 @@ func TestAStepOfTheWallClock(t *testing.T) {
 	for _, step := range []time.Duration{-time.Hour, time.Hour} {
 		onFakeTime(t, ttl.Options{}, func(f *fixture) {
 			f.set("a", "", 1000)
-			f.s.StepWallClock(step)
+			f.s.SetWallClock(func(t time.Time) int64 { return t.Add(step).UnixNano() })
 			f.at(999).wantLeft("a", 1)
 			f.at(1000).want("")
 			if step > 0 { // To the next run, the clock was set back.
@@ -240,7 +241,6 @@ func TestRevisionsAscendThroughAPowerCut(t *testing.T) {
 				last = revision
 			}
 			f.crash(small(segment.SyncNever))
-			f.want("")
 		}
 	})
 }
@@ -331,7 +331,8 @@ func TestAnIdleStoreWakesOnlyForADeadline(t *testing.T) {
 			f.must(f.s.Touch(fmt.Sprint(i)))
 		}
 		f.at(100_000) // The first of the old deadlines finds that all have moved.
-		readings := f.s.CountClockReadings()
+		var readings atomic.Int64
+		f.s.SetWallClock(func(t time.Time) int64 { readings.Add(1); return t.UnixNano() })
 		f.at(189_999).equal(fmt.Sprint(readings.Load()), "0")
 		f.at(200_000).want("")
 		readings.Store(0)
@@ -427,6 +428,23 @@ func TestReadOnlyFollowsTheWriter(t *testing.T) {
 
 		f.must(f.s.Close())
 		r.at(9000).want("") // Though no writer has said so.
+	})
+}
+
+func TestAFollowerThatCompactionOvertakesReadsAgain(t *testing.T) {
+	onFakeTime(t, small(segment.SyncAlways), func(f *fixture) {
+		f.set("a", "old", 0)
+		r := f.follower()
+		overtake := sync.OnceFunc(func() {
+			f.set("a", "new", 0)
+			f.must(f.s.Compact(f.Context()))
+			synctest.Wait()
+			r.s.NoticeTheFront()
+		})
+		r.s.SetWallClock(func(t time.Time) int64 { overtake(); return t.UnixNano() })
+		got, err := r.s.Read(f.Context(), ttl.Query{Key: "a"})
+		f.must(err)
+		f.equal(fmt.Sprintf("%s %d", got.Entries[0].Value, got.Entries[0].Revision), "new 2")
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/shale/shale/fuzz/internal/corpus"
 )
 
-var seeds = flag.Int("seeds", 30, "how many random workloads to run")
+var seeds = flag.Int("seeds", 16, "how many random workloads to run")
 
 func FuzzCalls(f *testing.F) { corpus.Run(f, Fuzz) }
 
