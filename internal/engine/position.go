@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
@@ -67,6 +68,7 @@ func (p *Pinned) Read(offset int, view func(payload []byte)) (err error) {
 	l, v := p.log, &p.view
 	data, shown := v.data[:min(v.End, len(v.data))], false
 	fault := disk.Guard(data, func() {
+		fetchAhead(data, offset)
 		h, ok := format.ParseRecord(data, offset, v.Salt)
 		if !ok {
 			return
@@ -115,4 +117,15 @@ func (l *Log) ExtentOf(seq uint64) (format.Extent, error) {
 			return e, err
 		}
 	}
+}
+
+// fetchAhead asks for the cache lines behind a record's header along with it, so that a read at random
+// waits for memory once. It stays within the header's page, and so adds no fault.
+func fetchAhead(data []byte, offset int) {
+	const line, lines, page = 64, 5, 4 << 10
+	var sum byte
+	for at, end := offset+line, min(offset+(lines+1)*line, offset|(page-1), len(data)); at < end; at += line {
+		sum += data[at]
+	}
+	runtime.KeepAlive(sum)
 }

@@ -36,6 +36,8 @@ type index struct {
 	records int
 	gen     uint64 // nodes of an earlier one are shared
 	path    []step // from the root to the leaf of the last seek
+	span    span   // of that leaf
+	onPath  bool   // the path and the span still hold, so a seek nearby need not descend
 }
 
 type node struct {
@@ -51,60 +53,84 @@ type step struct {
 
 const fanout = 64
 
+// A span is what a node's ancestors tell of its ids: they begin at lo, and none is above hi, which is
+// the first id behind the node. Of the last node of a level, hi is not known, and is 0. A search
+// enters a node only for an id below hi.
+type span struct{ lo, hi uint64 }
+
 // floor returns the position of the last key whose id is not above id, or -1.
-func (n *node) floor(id uint64) int {
+func (n *node) floor(id uint64, in span) int {
 	keys := n.keys
 	last := len(keys) - 1
-	if last < 0 || keys[last].id <= id {
-		return last
+	if in.hi == 0 {
+		if last < 0 || keys[last].id <= id {
+			return last
+		}
+		in = span{keys[0].id, keys[last].id}
 	}
-	if id < keys[0].id {
+	if id < in.lo {
 		return -1
 	}
 	// Where ids are dense or evenly spread, a guess saves most of a search's cache misses.
-	i := min(int(float64(id-keys[0].id)*float64(last)/float64(keys[last].id-keys[0].id)), last-1)
+	i := min(int(float64(id-in.lo)*float64(len(keys))/float64(in.hi-in.lo)), last)
 	for keys[i].id > id {
 		i--
 	}
-	for keys[i+1].id <= id {
+	for i < last && keys[i+1].id <= id {
 		i++
 	}
 	return i
 }
 
-// has reports whether a record lies below n, which may be nil.
-func (n *node) has(id uint64) bool {
-	for n != nil {
-		i := n.floor(id)
-		if found := i >= 0 && n.keys[i].id == id; found || i < 0 || n.kids == nil {
-			return found
-		}
-		n = n.kids[i]
+// spanOf returns the span of child i of a node whose own is in.
+func (n *node) spanOf(i int, in span) span {
+	if in.lo = n.keys[i].id; i+1 < len(n.keys) {
+		in.hi = n.keys[i+1].id
 	}
-	return false
+	return in
+}
+
+// last returns the leaf and the position of a record's last piece below n, which may be nil.
+func (n *node) last(id uint64) (leaf *node, i int, found bool) {
+	for in := (span{}); n != nil; n, in = n.kids[i], n.spanOf(i, in) {
+		if i = n.floor(id, in); i < 0 {
+			break
+		}
+		if n.kids == nil {
+			return n, i, n.keys[i].id == id
+		}
+	}
+	return nil, 0, false
+}
+
+func (n *node) has(id uint64) bool {
+	_, _, found := n.last(id)
+	return found
 }
 
 // pieces appends the pieces of a record that lie below n, which may be nil.
 func (n *node) pieces(into []piece, id uint64) []piece {
-	for n != nil {
-		to := n.floor(id)
-		if to < 0 {
-			break
+	leaf, i, found := n.last(id)
+	if !found {
+		return into
+	}
+	if updates := leaf.keys[i].n; updates <= uint32(i) {
+		return append(into, leaf.keys[i-int(updates):i+1]...)
+	}
+	return n.gather(into, id)
+}
+
+// gather is pieces for a record that spans leaves.
+func (n *node) gather(into []piece, id uint64) []piece {
+	for i, key := range n.keys {
+		switch {
+		case key.id > id:
+			return into
+		case n.kids == nil && key.id == id:
+			into = append(into, key)
+		case n.kids != nil && (i+1 == len(n.keys) || n.keys[i+1].id >= id):
+			into = n.kids[i].gather(into, id)
 		}
-		from := to
-		for from > 0 && n.keys[from].id == id && n.keys[from].n > 0 {
-			from--
-		}
-		if n.kids == nil {
-			if n.keys[to].id == id {
-				into = append(into, n.keys[from:to+1]...)
-			}
-			break
-		}
-		for _, kid := range n.kids[from:to] {
-			into = kid.pieces(into, id)
-		}
-		n = n.kids[to]
 	}
 	return into
 }
@@ -128,29 +154,34 @@ func (n *node) leaves(visit func([]piece) bool) bool {
 // snapshot returns a tree that will not change.
 func (x *index) snapshot() *node {
 	x.gen++
+	x.onPath = false
 	return x.root
 }
 
 // seek readies the path to a record's last piece for a change, and returns that piece. If there is
 // none, it returns nil, and the path leads to the piece before.
 func (x *index) seek(id uint64) *piece {
+	if !x.onPath || id < x.span.lo || id >= x.span.hi && x.span.hi != 0 {
+		x.descend(id)
+	}
+	s := &x.path[len(x.path)-1]
+	if s.i = s.node.floor(id, x.span); s.i < 0 || s.node.keys[s.i].id != id {
+		return nil
+	}
+	return &s.node.keys[s.i]
+}
+
+// descend leads the path to the leaf for id, through nodes that are not shared.
+func (x *index) descend(id uint64) {
 	if x.root == nil {
 		x.root = &node{gen: x.gen}
 	}
-	x.path = x.path[:0]
-	for link := &x.root; ; {
-		n := x.own(link)
-		i := n.floor(id)
-		if n.kids != nil {
-			i = max(i, 0)
-			x.path, link = append(x.path, step{n, i}), &n.kids[i]
-			continue
-		}
-		if x.path = append(x.path, step{n, i}); i < 0 || n.keys[i].id != id {
-			return nil
-		}
-		return &n.keys[i]
+	path, in, n := x.path[:0], span{}, x.own(&x.root)
+	for n.kids != nil {
+		i := max(n.floor(id, in), 0)
+		path, in, n = append(path, step{n, i}), n.spanOf(i, in), x.own(&n.kids[i])
 	}
+	x.path, x.span, x.onPath = append(path, step{node: n}), in, true
 }
 
 func (x *index) own(link **node) *node {
@@ -244,6 +275,7 @@ func (x *index) insert(key piece) {
 // split moves the upper part of a full node, which is about to get a key at i, into a new one.
 func (x *index) split(n *node, i int) *node {
 	right := &node{gen: x.gen}
+	x.onPath = false
 	if leaf := n.kids == nil; leaf && i == fanout && x.atEnd() {
 		right.keys = make([]piece, 0, fanout) // Ascending ids leave full leaves behind them.
 		return right
@@ -267,6 +299,7 @@ func refit(keys []piece) []piece {
 // announceFirst tells the ancestors of the path's node at level that its first key has changed.
 func (x *index) announceFirst(level int) {
 	first := x.path[level].node.keys[0]
+	x.onPath = false
 	for level--; level >= 0; level-- {
 		s := x.path[level]
 		if s.node.keys[s.i] = first; s.i > 0 {
@@ -277,6 +310,7 @@ func (x *index) announceFirst(level int) {
 
 // remove takes out the piece that the path leads to.
 func (x *index) remove() {
+	x.onPath = false
 	for level := len(x.path) - 1; level >= 0; level-- {
 		n, i := x.path[level].node, x.path[level].i
 		n.keys = append(n.keys[:i], n.keys[i+1:]...)

@@ -125,8 +125,9 @@ func (s *state) newTxn(id uint64) (t *txn) {
 }
 
 func (s *state) recycle(t *txn) {
-	const maxFree, maxOps, maxValues = 256, 256, 16 << 10
-	if t.prepare == nil && len(s.free) < maxFree && cap(t.ops) <= maxOps && cap(t.values) <= maxValues {
+	// The first few may be large: one writer, or a load, needs no more.
+	const maxFree, maxOps, maxValues = 256, 4096, 64 << 10
+	if n := len(s.free) + 1; t.prepare == nil && n <= maxFree && cap(t.ops)*n <= maxOps && cap(t.values)*n <= maxValues {
 		t.ops, t.counts, t.values = t.ops[:0], t.counts[:0], t.values[:0]
 		t.unsorted, t.copy, t.void = false, false, false
 		s.free = append(s.free, t)
@@ -161,7 +162,6 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 }
 
 func (s *state) addOp(t *txn, e *entry, p piece) {
-	o := op{piece: p, kind: e.kind}
 	t.copy = e.copy
 	if n := len(t.ops); n > 0 && p.n <= t.ops[n-1].n {
 		if moved := t.op(p.n); moved != nil {
@@ -171,12 +171,14 @@ func (s *state) addOp(t *txn, e *entry, p piece) {
 		}
 		t.unsorted = true
 	}
+	t.ops = append(t.ops, op{})
+	o := &t.ops[len(t.ops)-1]
+	o.id, o.n, o.size, o.at, o.kind = p.id, p.n, p.size, p.at, e.kind // A literal is built aside, and its copy stalls.
 	if s.observer != nil {
 		o.from = uint32(len(t.values))
 		t.values = append(t.values, e.data...)
 		o.to = uint32(len(t.values))
 	}
-	t.ops = append(t.ops, o)
 }
 
 // op returns operation n, if all before it are there and in order.
