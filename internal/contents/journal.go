@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/journal"
 )
 
@@ -45,9 +46,14 @@ func emitJournal(ctx context.Context, j *journal.Journal, sel Selection, emit Em
 	}
 	var it Item
 	var stop error
+	var warm int // the bytes that were read since the log was cooled
 	err := j.ViewAll(func(r journal.Record) bool {
 		if stop = ctx.Err(); stop != nil || r.ID < sel.From || r.ID > sel.To {
 			return stop == nil && r.ID < sel.From
+		}
+		if warm += len(r.Data) + format.RecordHeaderSize; warm > 32<<20 {
+			j.Log().Cool()
+			warm = 0
 		}
 		it = Item{Type: Put, ID: r.ID, Data: r.Data}
 		stop = emit(&it)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -28,6 +29,15 @@ func (l *Log) Freeze() (thaw func() (overtaken bool)) {
 		defer l.mu.Unlock()
 		l.frozen = was
 		return l.moved(before)
+	}
+}
+
+// Cool takes the pages that were read out of the process's memory. The files stay mapped.
+func (l *Log) Cool() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, f := range l.cache.files {
+		f.Prepare(0, len(f.data), disk.Idle)
 	}
 }
 

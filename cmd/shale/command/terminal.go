@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/segmentio/encoding/ascii"
 	"golang.org/x/term"
 )
 
@@ -16,6 +17,9 @@ func isTerminal(w io.Writer) bool {
 
 // appendPrintable appends data, with Go's escapes for all that a terminal would not simply show.
 func appendPrintable(text, data []byte) []byte {
+	if ascii.ValidPrint(data) {
+		return append(text, data...)
+	}
 	for len(data) > 0 {
 		r, size := utf8.DecodeRune(data)
 		if r == '\t' || strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {

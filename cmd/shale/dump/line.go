@@ -10,6 +10,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/segmentio/encoding/ascii"
+
 	"github.com/shale/shale/internal/contents"
 	"github.com/shale/shale/internal/format"
 )
@@ -88,7 +90,8 @@ func (n *number) UnmarshalText(text []byte) error {
 
 // isText reports whether data is better read as text than as base64.
 func isText(data []byte) bool {
-	return !slices.ContainsFunc(data, func(c byte) bool { return c < ' ' && c != '\t' && c != '\n' && c != '\r' }) && utf8.Valid(data)
+	isControl := func(c byte) bool { return c < ' ' && c != '\t' && c != '\n' && c != '\r' }
+	return ascii.ValidPrint(data) || !slices.ContainsFunc(data, isControl) && utf8.Valid(data)
 }
 
 func encodeBytes(data []byte) (text *string, base64 []byte) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"unicode/utf16"
 
+	"github.com/segmentio/encoding/ascii"
 	"github.com/segmentio/encoding/json"
 
 	"github.com/shale/shale/internal/contents"
@@ -53,6 +54,9 @@ func (w *Writer) write() (err error) {
 // ASCII escapes all in a JSON text that is not printable ASCII. No code page can then spoil it, and no
 // terminal can take a part of it for a command.
 func ASCII(text []byte) []byte {
+	if ascii.ValidPrint(text) { // Many times quicker than the search.
+		return text
+	}
 	first := slices.IndexFunc(text, func(c byte) bool { return c > '~' })
 	if first < 0 {
 		return text
