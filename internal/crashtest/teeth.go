@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"path"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -86,6 +87,9 @@ var passesOn = []string{
 	"engine.(*Cell).Flush", "engine.(*Log).flushAsManifest", "engine.(*Log).flushManifest", "engine.(*Log).commit", "engine.(*Log).commitIf",
 }
 
+// closureOwner finds the method that a closure is written in. The rest of its name depends on inlining.
+var closureOwner = regexp.MustCompile(`(\(\*\w+\)\.\w+)\.func[\d.]+$`)
+
 // syncSite names the code that is making the call, from within a hook, or is "" if it is no sync.
 func syncSite(c simdisk.Call) string {
 	if !c.IsSync() {
@@ -97,6 +101,9 @@ func syncSite(c simdisk.Call) string {
 	for frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers[:])]); len(names) < 2; {
 		frame, more := frames.Next()
 		name := path.Base(frame.Function)
+		if owner := closureOwner.FindStringSubmatch(name); owner != nil {
+			name = path.Base(path.Dir(frame.File)) + "." + owner[1]
+		}
 		if strings.HasPrefix(name, "simdisk.") {
 			inDisk = true
 		} else if inDisk && !slices.Contains(passesOn, name) {

@@ -202,21 +202,23 @@ func TestLogGoesOnFromATruncationAtAnyRecord(t *testing.T) {
 }
 
 func TestIntervalAndFrontAreDurableOnTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, opts := newDisk(t), options(segment.SyncInterval)
-		l := open(t, d.Path("log"), opts)
-		wantAfter := func(wait time.Duration, first, next uint64) {
-			time.Sleep(wait)
-			synctest.Wait()
-			wantNumbered(t, open(t, mount(t, d.Snapshot().Synced()).Path("log"), opts), first, next, 30<<10)
-		}
-		for seq := uint64(1); seq < 20; seq += 3 {
-			appendNumbered(t, l, 3, 30<<10)
-			wantAfter(100*time.Millisecond, max(seq, 2)-1, seq+3)
-			check(t, l.TruncateFront(seq+2))
-			wantAfter(time.Second, seq+2, seq+3)
-		}
-	})
+	for _, size := range []int{10, 30 << 10} { // Only the large records roll and reclaim files.
+		synctest.Test(t, func(t *testing.T) {
+			d, opts := newDisk(t), options(segment.SyncInterval)
+			l := open(t, d.Path("log"), opts)
+			wantAfter := func(wait time.Duration, first, next uint64) {
+				time.Sleep(wait)
+				synctest.Wait()
+				wantNumbered(t, open(t, mount(t, d.Snapshot().Synced()).Path("log"), opts), first, next, size)
+			}
+			for seq := uint64(1); seq < 20; seq += 3 {
+				appendNumbered(t, l, 3, size)
+				wantAfter(100*time.Millisecond, max(seq, 2)-1, seq+3)
+				check(t, l.TruncateFront(seq+2))
+				wantAfter(time.Second, seq+2, seq+3)
+			}
+		})
+	}
 }
 
 // Writers share flushes, while a reader and a follower note all that they are shown.

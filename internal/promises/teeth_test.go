@@ -20,7 +20,7 @@ func TestEachSyncIsNeeded(t *testing.T) {
 		logSubject(segment.SyncAlways), queueSubject(segment.SyncAlways),
 	}
 	crashtest.Teeth(t, subjects, "(*Cell).Own", "(*Log).seal", "(*Log).reopen", "keepHouse",
-		"Sync < engine.", "Sync < mmapqueue.", "Sync < segment.(*Log).TruncateBack", // It is taken out where the user calls it.
+		"Sync < engine.", "Sync < mmapqueue.", // It is taken out where the user calls it.
 		"(*Roster).ring", "(*Note).Flush") // Only named consumers need these two: package mmapqueue tests them.
 }
 
