@@ -22,6 +22,9 @@ import (
 func Teeth(t *testing.T, subjects []Tester, except ...string) {
 	t.Helper()
 	eachSeed(t, "teeth", "syncs taken out and missed", func(t *testing.T, seed uint64) (int, error) {
+		if slowdown > 1 {
+			t.Skip("this tests the tests, to which the race detector adds only time")
+		}
 		var mu sync.Mutex
 		users := map[string][]Tester{}
 		for _, s := range subjects {
