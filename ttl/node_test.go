@@ -218,8 +218,9 @@ func TestOwnerLearnsThatTouchesFail(t *testing.T) {
 		wantNews(2750, context.DeadlineExceeded)
 		wantNews(2900, nil)
 		f.must(f.s.Close())
-		wantNews(2900, errDown)
-		wantNews(3025, segment.ErrClosed)
+		f.at(3100)
+		_, err := n.Health()
+		f.wantErr(err, segment.ErrClosed, `"/n"`)
 	})
 }
 

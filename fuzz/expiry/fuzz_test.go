@@ -3,20 +3,22 @@ package expiry
 import (
 	"flag"
 	"math/rand/v2"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/shale/shale/fuzz/internal/corpus"
 )
 
 var seeds = flag.Int("seeds", 16, "how many random workloads to run")
 
-func FuzzCalls(f *testing.F) { corpus.Run(f, Fuzz) }
-
+// FuzzExpiry runs the corpus as go-fuzz would, and then fuzzes with time passing.
 func FuzzExpiry(f *testing.F) {
-	for seed := range 3 {
-		f.Add(workload(seed)[:200])
+	for _, name := range []string{"always", "interval", "never"} {
+		data, err := os.ReadFile("corpus/" + name)
+		if err != nil || Fuzz(data) != 1 {
+			f.Fatalf("input %q is not accepted: %v", name, err)
+		}
+		f.Add(data)
 	}
 	f.Fuzz(checkOnFakeTime)
 }
