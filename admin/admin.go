@@ -25,7 +25,7 @@ type Options struct {
 
 // A Problem is one piece of damage.
 type Problem struct {
-	File   string `json:"file"`
+	File   string `json:"file"` // its name in the store's folder
 	Offset int64  `json:"offset"`
 	What   string `json:"what"` // as in "its header is damaged"
 	// Records are those that cannot be read; zero if the damage is to none. In a journal or a TTL store

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 
@@ -53,9 +52,6 @@ func TestBackupCopiesDamageAndSaysSo(t *testing.T) {
 		dir, to := f.write(t), t.TempDir()
 		want, _ := admin.Verify(t.Context(), dir, admin.Options{})
 		got, err := admin.Backup(t.Context(), dir, to, admin.Options{})
-		for i := range got.Problems {
-			got.Problems[i].File = strings.Replace(got.Problems[i].File, to, dir, 1)
-		}
 		if !errors.Is(err, segment.ErrCorrupt) || !reflect.DeepEqual(got, want) {
 			t.Errorf("%v, %v; want %v", got, err, want)
 		}
@@ -124,7 +120,7 @@ func besideWriter(t *testing.T, dir string, step func(n int) error, checkCopy fu
 		}
 	})
 	copies := t.TempDir()
-	for i := range *rounds / 2 {
+	for i := range *rounds {
 		if info, err := admin.Inspect(dir); err != nil || info.Damaged {
 			t.Fatalf("inspect: %+v, %v", info, err)
 		}

@@ -52,7 +52,7 @@ func ExampleRepair() {
 	ctx := context.Background()
 	report, err := admin.Verify(ctx, dir, admin.Options{})
 	if errors.Is(err, segment.ErrCorrupt) {
-		fmt.Println(filepath.Base(report.Problems[0].File)+":", report.Problems[0].What)
+		fmt.Println(report.Problems[0])
 		outcome, err := admin.Repair(ctx, dir, admin.RepairOptions{})
 		check(err)
 		fmt.Println("kept", outcome.Kept, "lost", outcome.Lost)

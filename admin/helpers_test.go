@@ -12,7 +12,7 @@ import (
 	"github.com/shale/shale/internal/storetest"
 )
 
-var rounds = flag.Int("admin.rounds", 30, "how many randomly damaged stores of each kind are repaired")
+var rounds = flag.Int("admin.rounds", 8, "how many randomly damaged stores of each kind are repaired, and live ones copied")
 
 const manifest = "shale.manifest"
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/shale/shale/internal/engine"
 )
@@ -22,7 +23,7 @@ type RepairOptions struct {
 // An Outcome is what [Repair] did, or would do. If it has no Problems, nothing was done.
 type Outcome struct {
 	Report
-	// Kept counts the records, items or keys' records in the mended store.
+	// Kept counts the records or items in the mended store. A TTL store has one or two for each key.
 	Kept uint64 `json:"kept"`
 	// Lost are the records that could not be saved, numbered as in a [Problem].
 	Lost []Range `json:"lost"`
@@ -115,8 +116,10 @@ func (o *Outcome) mendInPlace(ctx context.Context, dir string, progress engine.P
 			return saved, cmp.Or(err, encodeErr)
 		})
 	}
-	if err == nil {
-		o.Originals, err = w.Finish()
+	if err != nil {
+		return err
 	}
+	name, err := w.Finish()
+	o.Originals = filepath.Join(dir, name)
 	return err
 }

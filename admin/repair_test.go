@@ -46,7 +46,7 @@ func TestVerifyListsEveryProblemAndChangesNothing(t *testing.T) {
 	report, err := admin.Verify(t.Context(), dir, admin.Options{})
 	var got []string
 	for _, p := range report.Problems {
-		got = append(got, fmt.Sprint(filepath.Base(p.File), " ", p.What, " ", min(p.Records.First, 100), " ", min(p.Records.Last, 100)))
+		got = append(got, fmt.Sprint(p.File, " ", p.What, " ", min(p.Records.First, 100), " ", min(p.Records.Last, 100)))
 	}
 	want := []string{
 		storetest.Segment(1) + " records cannot be read 10 11",
@@ -296,6 +296,9 @@ func TestARottenManifestDoesNotPassForACrash(t *testing.T) {
 	dir := f.write(t)
 	if _, err := storetest.Read(dir, format.Log); !errors.Is(err, segment.ErrCorrupt) {
 		t.Fatalf("open: %v", err)
+	}
+	if _, err := admin.Backup(t.Context(), dir, t.TempDir(), admin.Options{}); !errors.Is(err, segment.ErrCorrupt) {
+		t.Errorf("backup: %v", err)
 	}
 	if o, err := admin.Repair(t.Context(), dir, admin.RepairOptions{}); err != nil || o.Kept != storetest.Records-1 {
 		t.Errorf("%+v, %v", o, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/shale/shale/internal/engine"
@@ -19,7 +20,7 @@ type Report struct {
 func (r *Report) add(problems []engine.Problem) {
 	earlier := r.Problems
 	for _, found := range problems {
-		if p := (Problem{found.File, found.Offset, found.What, Range{found.First, found.Last}}); !slices.Contains(earlier, p) {
+		if p := (Problem{filepath.Base(found.File), found.Offset, found.What, Range{found.First, found.Last}}); !slices.Contains(earlier, p) {
 			r.Problems = append(r.Problems, p)
 		}
 	}
@@ -55,7 +56,7 @@ func Verify(ctx context.Context, dir string, opts Options) (Report, error) {
 //
 // Backup never holds up the writer. It checks each record that it copies; damage is copied as it
 // is, and then the copy's Report lists it and the error matches segment.ErrCorrupt. After any other
-// error nothing is left, and after a crash the copy refuses to open with [ErrUnfinished].
+// error, as for a lost manifest, nothing is left, and after a crash the copy refuses to open with [ErrUnfinished].
 func Backup(ctx context.Context, dir, to string, opts Options) (Report, error) {
 	l, err := engine.Inspect(dir)
 	if err != nil {

@@ -40,7 +40,9 @@ func (l *Log) CopyTo(ctx context.Context, dir string, progress Progress) (intact
 	if b.to, err = folderAt(dir); err != nil {
 		return false, err
 	}
-	b.to.id = l.id
+	if b.to.id = l.id; l.manifest.rotten() { // The log may end later than it seems to.
+		return false, &CorruptError{File: l.path(manifestName)}
+	}
 	for {
 		if intact, err = b.try(ctx); !errors.Is(err, errOvertaken) {
 			return intact, err

@@ -230,8 +230,8 @@ func UnfinishedRepair(dir string) (report []byte, err error) {
 	return report, d.fs.ReadStart(path, report)
 }
 
-// Finish puts the rebuilt store in the place of the old one, whose new folder it returns. It can
-// be repeated after a crash.
+// Finish puts the rebuilt store in the place of the old one, and returns the name of the folder
+// that now holds that. It can be repeated after a crash.
 func (w *Workshop) Finish() (originals string, err error) {
 	work := w.sub(unfinishedName)
 	// No file may move before the name that stops Open is durable.
@@ -262,7 +262,7 @@ func (w *Workshop) Finish() (originals string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return w.path(originals), w.fs.SyncDir(w.dir)
+	return originals, w.fs.SyncDir(w.dir)
 }
 
 func (d *folder) writeFile(name string, data []byte) error {

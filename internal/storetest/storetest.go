@@ -115,7 +115,10 @@ func makeQueue(dir string, _ format.Kind) error {
 func ID(n int) uint64 { return math.MaxUint64 - 1000 + uint64(n) }
 
 // In Make's journal, the records from TxFrom on were written in transactions of TxSize.
-const TxFrom, TxSize = Records - 59, 20
+const (
+	TxSize = 20
+	TxFrom = Records - 3*TxSize + 1
+)
 
 func makeJournal(dir string, _ format.Kind) error {
 	j, err := txjournal.Open(dir, txjournal.Options{Storage: Storage})

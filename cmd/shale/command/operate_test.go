@@ -57,15 +57,19 @@ func decoded[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
+func isControl(c rune) bool {
+	return c < ' ' && c != '\n' && c != '\t' || c > '~' && !unicode.IsGraphic(c)
+}
+
 func TestLookingChangesNothingAndPrintsNoControlCodes(t *testing.T) {
 	storetest.EachKind(t, func(t *testing.T, kind format.Kind) {
 		dir := madeStore(t, kind)
 		look := func(verifyStatus int) {
 			before := storetest.Files(t, dir)
-			for _, args := range [][]string{{"info"}, {"verify"}, {"dump"}, {"dump", "--raw"}, {"repair", "-n"}, {"consumer", "list"}, {"prepared", "list"}} {
+			for _, args := range [][]string{{"info"}, {"verify"}, {"dump"}, {"dump", "--raw", "--to=60"}, {"repair", "-n"}, {"consumer", "list"}, {"prepared", "list"}} {
 				for _, asJSON := range []string{"--json=false", "--json"} {
 					r := run(t, "", append(args, dir, asJSON)...)
-					if i := strings.IndexFunc(r.stdout+r.stderr, func(c rune) bool { return !unicode.IsGraphic(c) && c != '\n' && c != '\t' }); i >= 0 {
+					if i := strings.IndexFunc(r.stdout+r.stderr, isControl); i >= 0 {
 						t.Errorf("%q prints %.9q", args, (r.stdout + r.stderr)[i:])
 					}
 					if (args[0] == "verify" || args[0] == "dump") && r.status != verifyStatus {

@@ -24,11 +24,25 @@ func appendPrintable(text, data []byte) []byte {
 		r, size := utf8.DecodeRune(data)
 		if r == '\t' || strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
 			text = append(text, data[:size]...)
+		} else if size == 1 {
+			text = append(text, escapedBytes[data[0]]...)
 		} else {
-			quoted := strconv.Quote(string(data[:size]))
-			text = append(text, quoted[1:len(quoted)-1]...)
+			text = append(text, escaped(data[:size])...)
 		}
 		data = data[size:]
 	}
 	return text
 }
+
+func escaped(data []byte) string {
+	quoted := strconv.Quote(string(data))
+	return quoted[1 : len(quoted)-1]
+}
+
+// escapedBytes spares binary data an allocation for each byte.
+var escapedBytes = func() (all [256]string) {
+	for c := range all {
+		all[c] = escaped([]byte{byte(c)})
+	}
+	return all
+}()
