@@ -37,9 +37,7 @@ func BenchmarkQueueLimits(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				_, err := q.Add(items[i%16])
 				check(b, err)
-				item, err := q.Peek()
-				check(b, err)
-				check(b, q.Remove(item.Seq))
+				takeOne(b, q)
 			}
 		})
 	}
@@ -73,11 +71,15 @@ func BenchmarkQueuePeekRemove(b *testing.B) {
 				check(b, err)
 				b.StartTimer()
 			}
-			item, err := q.Peek()
-			check(b, err)
-			check(b, q.Remove(item.Seq))
+			takeOne(b, q)
 		}
 	})
+}
+
+func takeOne(b *testing.B, q *mmapqueue.Queue) {
+	item, err := q.Peek()
+	check(b, err)
+	check(b, q.Remove(item.Seq))
 }
 
 // BenchmarkQueueDrain empties a backlog with a hand-written loop, and with Process.

@@ -37,6 +37,27 @@ func addOne(q *Queue, prefix string, r *crashtest.Run) error {
 // A pair is a producer, and a consumer that stands for another process.
 type pair struct{ near, far *Queue }
 
+// openPair takes over the consumers that exist, since Sync and Close cover only the cursors that a
+// Queue owns. Unless they are apart, producer and consumer are one Queue.
+func openPair(dir string, apart bool) (p pair, err error) {
+	if p.near, err = Open(dir, Options{Storage: durable}); err != nil {
+		return p, err
+	}
+	if p.far = p.near; apart {
+		if p.far, err = Open(dir, consumeOnly); err != nil {
+			return p, errors.Join(err, p.near.Close())
+		}
+	}
+	_, places, err := p.near.roster.Places()
+	for _, place := range places {
+		err = errors.Join(err, errOf(p.owner(place.Consumer).Consumer(place.Consumer)))
+	}
+	if err != nil {
+		err = errors.Join(err, p.Close())
+	}
+	return p, err
+}
+
 func (p pair) Close() error { return errors.Join(p.far.Close(), p.near.Close()) }
 
 func (p pair) owner(consumer string) *Queue {
@@ -48,21 +69,12 @@ func (p pair) owner(consumer string) *Queue {
 func cursorSubject(apart bool) crashtest.Subject[pair] {
 	return crashtest.Subject[pair]{
 		Steps: 60,
-		Open: func(dir string) (p pair, err error) {
-			if p.near, err = Open(dir, Options{Storage: durable}); err != nil || !apart {
-				return pair{p.near, p.near}, err
-			}
-			if p.far, err = Open(dir, consumeOnly); err != nil {
-				err = errors.Join(err, p.near.Close())
-			}
-			return p, err
-		},
+		Open:  func(dir string) (pair, error) { return openPair(dir, apart) },
 		Read: func(p pair) (crashtest.State, error) {
 			s, err := p.near.Stats()
 			state := crashtest.State{}
 			for _, c := range s.Consumers {
 				state["@"+c.Name] = number(c.First)
-				err = errors.Join(err, errOf(p.owner(c.Name).Consumer(c.Name)))
 			}
 			return state, errors.Join(err, readItems(p.near, "", state))
 		},

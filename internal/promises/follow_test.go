@@ -89,7 +89,9 @@ func TestALogIsFollowedThroughRollsReuseAndKills(t *testing.T) {
 						if r.Seq != next || !bytes.Equal(r.Data, recordOf(next)) {
 							t.Errorf("got record %d of %d bytes in place of record %d", r.Seq, len(r.Data), next)
 						}
-						next, left = next+1, left-1
+						if next, left = next+1, left-1; left%250 == 0 {
+							time.Sleep(30 * time.Millisecond) // Long enough for the file to be reused under it.
+						}
 						return true
 					})
 				}
