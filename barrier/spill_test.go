@@ -205,7 +205,7 @@ func TestEachDamagedByteIsFound(t *testing.T) {
 // cutFiles empties the files in dir that this process has open.
 func cutFiles(t *testing.T, dir string) {
 	links, _ := filepath.Glob("/proc/self/fd/*")
-	if len(links) == 0 {
+	if len(links) == 0 || runtime.GOOS != "linux" {
 		t.Skip("only /proc reaches a file without a name")
 	}
 	for _, link := range links {

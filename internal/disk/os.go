@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/bits"
 	"os"
+	"syscall"
 	"runtime"
 
 	"github.com/edsrzf/mmap-go"
@@ -24,7 +25,11 @@ func (osFS) List(dir string) ([]string, error) {
 		return nil, err
 	}
 	defer d.Close()
-	return d.Readdirnames(0)
+	names, err := d.Readdirnames(0)
+	if errors.Is(err, syscall.ENOTDIR) { // On Windows that reads "path not found", and matches ErrNotExist.
+		err = &fs.PathError{Op: "list", Path: dir, Err: errors.New("not a directory")}
+	}
+	return names, err
 }
 
 func (osFS) Lock(path string) (io.Closer, error) {

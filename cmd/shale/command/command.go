@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"runtime/debug"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +35,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	cmd, err := root.ExecuteContextC(ctx)
 	_, isWrongCall := errors.AsType[wrongCall](err)
 	switch {
-	case err == nil || errors.Is(err, syscall.EPIPE): // The reader has seen enough.
+	case err == nil || errors.Is(err, errClosedPipe): // The reader has seen enough.
 		return exitFine
 	case isWrongCall || !accepted:
 		fmt.Fprintf(stderr, "shale: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())

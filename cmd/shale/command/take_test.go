@@ -51,7 +51,7 @@ type shortWriter struct {
 func (w *shortWriter) Write(p []byte) (int, error) { return min(w.room, len(p)), w.err }
 
 func TestTakeRemovesOnlyWhatWasWrittenWhole(t *testing.T) {
-	for cause, want := range map[error]int{syscall.ENOSPC: exitFailed, syscall.EPIPE: exitFine} {
+	for cause, want := range map[error]int{syscall.ENOSPC: exitFailed, errClosedPipe: exitFine} {
 		dir := t.TempDir()
 		mustRun(t, "one\ntwo\nthree\n", "add", dir)
 		if status := Run(t.Context(), []string{"take", dir}, nil, &shortWriter{len("one\ntwo"), cause}, io.Discard); status != want {
