@@ -8,8 +8,8 @@ import (
 	"math"
 	"math/bits"
 	"os"
-	"syscall"
 	"runtime"
+	"syscall"
 
 	"github.com/edsrzf/mmap-go"
 )
