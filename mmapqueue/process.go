@@ -71,6 +71,9 @@ func (o ProcessOptions) resolve(q *Queue) (ProcessOptions, error) {
 // handlers, and returns the cause. While it runs, nothing else should move this consumer.
 func (c *Consumer) Process(ctx context.Context, handle Handler, opts ProcessOptions) error {
 	opts, err := opts.resolve(c.queue)
+	if owned := c.owned.Load(); err == nil && owned != nil {
+		_, _, err = owned.Bounds() // If the consumer was deleted, own would make it again.
+	}
 	if err == nil {
 		_, err = c.own()
 	}

@@ -71,6 +71,7 @@ func Open(dir string, opts Options) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{opts: opts, role: opts.role(), roster: roster, log: roster.Log()}
+	defer q.log.AwaitLogger()
 	q.unnamed.queue = q
 	q.life, q.kill = context.WithCancel(context.Background())
 	if err := q.start(); err != nil {

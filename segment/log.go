@@ -9,6 +9,7 @@ package segment
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"time"
 
@@ -97,6 +98,9 @@ type Stats struct {
 
 // Stats describes the log. It lists the folder, so call it for a scrape and not for each record.
 func (l *Log) Stats() (s Stats, err error) {
+	if err := l.log.Refusal(); errors.Is(err, ErrClosed) {
+		return s, err
+	}
 	s.First, s.Next = l.log.Bounds()
 	counters := l.log.Stats()
 	s.Durable, s.Syncs, s.SyncTime = counters.Durable, counters.Syncs, counters.SyncTime

@@ -34,5 +34,6 @@ type Options struct {
 	// which may be in another process.
 	ReadOnly bool
 	// Logger hears of repairs and of failures in the background. The default is [slog.Default].
+	// It may call the store. Open and Close wait up to a second for it to take their messages.
 	Logger *slog.Logger
 }

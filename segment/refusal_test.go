@@ -161,6 +161,7 @@ func TestCallsAfterCloseAreRefused(t *testing.T) {
 	must(t, log.Close())
 	errs := writes(log)
 	_, errs["Get"] = log.Get(1)
+	_, errs["Stats"] = log.Stats()
 	errs["View"], errs["Records"] = log.View(1, nil), nil
 	errs["Wait"], errs["WaitDurable"] = log.Wait(t.Context(), 1), log.WaitDurable(t.Context(), 1)
 	for _, err := range log.Records(1) {

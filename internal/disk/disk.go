@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"sync"
+	"syscall"
 )
 
 var (
@@ -15,6 +16,11 @@ var (
 	// ErrLocked is Lock's answer when another holds the lock.
 	ErrLocked = errors.New("in use by another writer")
 )
+
+// LacksDescriptor reports whether a call failed only because too many files are open.
+func LacksDescriptor(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
 
 // An FS is a file system. A change to a folder may be lost, in any order, until SyncDir; a change
 // to a file's bytes or size, until the file's Flush. Errors match those of io/fs.

@@ -40,7 +40,7 @@ func (c *Cursor) Bounds() (first, next uint64, err error) {
 	defer l.mu.Unlock()
 	if err = c.refusal; l.closed {
 		err = ErrClosed
-	} else if l.opts.ReadOnly && err == nil {
+	} else if err == nil {
 		err = l.refresh()
 	}
 	if first = max(c.next.Load(), l.state.Front); l.endsInGap(first) {

@@ -248,8 +248,6 @@ func (l *Log) load(choose func(chain) (format.Extent, error)) (*file, error) {
 
 // moved reports whether the layout has changed, so that what looked like damage may be none.
 func (l *Log) moved(before layout) bool {
-	if l.opts.ReadOnly && !l.closed {
-		_ = l.reload() // The caller's own error stands.
-	}
+	_ = l.reload() // The caller's own error stands.
 	return l.layout() != before
 }

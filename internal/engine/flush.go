@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -206,10 +207,7 @@ func (l *Log) flush() {
 }
 
 func (l *Log) flushFile(id uint64, from int) error {
-	f, err := l.pinFile(id)
-	for err == errMoved { //nolint:errorlint // It is never wrapped.
-		f, err = l.pinFile(id)
-	}
+	f, err := l.pinToFlush(id)
 	if err != nil {
 		return err
 	}
@@ -221,6 +219,22 @@ func (l *Log) flushFile(id uint64, from int) error {
 		return nil
 	}
 	return f.Flush(from, to)
+}
+
+// pinToFlush waits a while for a descriptor if the process has none, since an error fails the log.
+func (l *Log) pinToFlush(id uint64) (*file, error) {
+	for patience := 10 * time.Second; ; {
+		switch f, err := l.pinFile(id); {
+		case err == errMoved: //nolint:errorlint // It is never wrapped.
+		case err != nil && disk.LacksDescriptor(err) && patience > 0:
+			l.mu.Unlock()
+			time.Sleep(maxPoll)
+			patience -= maxPoll
+			l.mu.Lock()
+		default:
+			return f, err
+		}
+	}
 }
 
 // unsynced returns about how many bytes lie behind the mark.

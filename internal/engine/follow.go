@@ -33,9 +33,12 @@ func (l *Log) startFollowing() error {
 	return l.enter(l.state.Mark, l.state.Sealed)
 }
 
+// following reports whether the log looks for what a writer has done. It needs mu.
+func (l *Log) following() bool { return l.opts.ReadOnly && !l.closed && !l.frozen }
+
 // refreshFor brings a follower up to date, as far as the records before end. It needs mu.
 func (l *Log) refreshFor(end uint64) error {
-	if !l.opts.ReadOnly {
+	if !l.following() {
 		return nil
 	}
 	if err := l.reload(); err != nil || end <= l.tail.Next {
@@ -46,7 +49,10 @@ func (l *Log) refreshFor(end uint64) error {
 
 // refresh brings a follower up to date. It needs mu.
 func (l *Log) refresh() error {
-	if err := l.reload(); err != nil || l.state.SyncAlways || l.frozen {
+	if !l.following() {
+		return nil
+	}
+	if err := l.reload(); err != nil || l.state.SyncAlways {
 		return err
 	}
 	// A fault means that a new writer has trimmed the tail; the manifest then says how to go on.
@@ -58,7 +64,7 @@ func (l *Log) refresh() error {
 
 // reload takes over what the manifest says. It needs mu.
 func (l *Log) reload() error {
-	if l.frozen {
+	if !l.following() {
 		return nil
 	}
 	if changed, err := l.manifest.Reload(); !changed {

@@ -23,6 +23,7 @@ type Log struct {
 	cfg      Config
 	lock     io.Closer // nil in a follower
 	recovery Recovery
+	relay    relay // behind opts.Logger
 
 	// The locks are taken in the order in which they stand. Only mu is on the path of an append,
 	// and a writer never holds it over a system call.
@@ -39,8 +40,8 @@ type Log struct {
 	frozen  bool // a follower does not look for news
 
 	state    format.Manifest
-	manifest *Cell
-	unsaved  bool // state has changed since it was last flushed
+	manifest *Cell // nil after Close, which a note can outlive
+	unsaved  bool  // state has changed since it was last flushed
 	// savedFront is the front that a power cut would leave.
 	savedFront uint64
 
@@ -67,16 +68,14 @@ func (l *Log) Dir() string { return l.dir }
 // Identity returns what tells this store from any other.
 func (l *Log) Identity() format.Identity { return l.id }
 
-// Options returns the options in force, defaults included.
+// Options returns the options in force, defaults included. Their Logger may be used under any lock.
 func (l *Log) Options() Options { return l.opts }
 
 // Bounds returns the first record that can be read, and the one after the last.
 func (l *Log) Bounds() (first, next uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.opts.ReadOnly && !l.closed {
-		_ = l.refresh() // The last known bounds stand; a read reports the cause.
-	}
+	_ = l.refresh() // The last known bounds stand; a read reports the cause.
 	return l.state.Front, l.readable()
 }
 
@@ -106,7 +105,9 @@ func (l *Log) fail(cause error) error {
 			l.refusal = l.failure
 		}
 		l.state.Failed = true
-		_ = l.store() // It may be the manifest that has failed.
+		if l.manifest != nil {
+			_ = l.store() // It may be the manifest that has failed.
+		}
 		l.grown.broadcast()
 		l.group.flushed.broadcast()
 	}
@@ -126,6 +127,7 @@ func (l *Log) Close() (err error) {
 		}
 		err = errors.Join(err, l.release())
 	})
+	l.AwaitLogger()
 	return err
 }
 
@@ -152,11 +154,12 @@ func (l *Log) finish() error {
 func (l *Log) release() error {
 	l.mu.Lock()
 	files := append(l.cache.evict(func(*file) bool { return true }), l.active)
-	l.active = nil
+	manifest := l.manifest
+	l.active, l.manifest = nil, nil
 	l.mu.Unlock()
 	err := unpinAll(files)
-	if l.manifest != nil {
-		err = errors.Join(err, l.manifest.Close())
+	if manifest != nil {
+		err = errors.Join(err, manifest.Close())
 	}
 	if l.lock != nil {
 		err = errors.Join(err, l.lock.Close())

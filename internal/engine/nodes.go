@@ -26,6 +26,8 @@ const (
 	droppedName = "group.dropped"
 )
 
+var errGroup = fmt.Errorf("%w: it holds a group of queues", ErrFormat)
+
 // Nodes is the folder of a group of queues. The caller serializes the calls.
 type Nodes struct {
 	folder
@@ -39,7 +41,7 @@ func OpenNodes(dir string) (*Nodes, error) {
 	if err != nil {
 		return nil, err
 	}
-	if isStore, err := d.exists(); err != nil {
+	if isStore, err := d.exists(); err != nil && !errors.Is(err, errGroup) {
 		return nil, err
 	} else if isStore {
 		return nil, fmt.Errorf("%w: it holds a single store, not a group", ErrFormat)

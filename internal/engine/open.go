@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"path/filepath"
 
 	"github.com/shale/shale/internal/disk"
@@ -15,6 +16,7 @@ import (
 func Open(dir string, opts Options, cfg Config) (*Log, error) {
 	l := &Log{cfg: cfg, cut: new(cut)}
 	l.cache.limit = mappedLimit(cfg)
+	defer l.AwaitLogger()
 	if err := l.open(dir, opts); err != nil {
 		return nil, fmt.Errorf("open %v %q: %w", cfg.Kind, dir, errors.Join(err, l.release()))
 	}
@@ -57,6 +59,8 @@ func (l *Log) open(dir string, opts Options) (err error) {
 	if l.opts, err = opts.Resolve(); err != nil {
 		return err
 	}
+	l.relay.Handler = l.opts.Logger.Handler()
+	l.opts.Logger = slog.New(&l.relay)
 	if l.folder, err = folderAt(dir); err != nil {
 		return err
 	}
@@ -99,6 +103,9 @@ func (d *folder) exists() (bool, error) {
 	_, err := d.fs.Size(d.path(manifestName))
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err == nil, err
+	}
+	if _, err := d.fs.Size(d.path(groupLockName)); err == nil {
+		return false, errGroup
 	}
 	ids, err := d.segments()
 	if len(ids) == 0 {

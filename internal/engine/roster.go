@@ -164,9 +164,7 @@ func (r *Roster) advanceHead() (end uint64, err error) {
 func (l *Log) written() (front, end uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.opts.ReadOnly && !l.closed {
-		_ = l.refresh() // The last known bounds stand; a read reports the cause.
-	}
+	_ = l.refresh() // The last known bounds stand; a read reports the cause.
 	return l.state.Front, max(l.state.Front, l.tail.Next)
 }
 

@@ -162,9 +162,10 @@ func (l *Log) christen(mapped disk.File, id uint64) (*file, error) {
 	f := newFile(mapped, format.Extent{ID: id, Salt: salt, End: format.Start})
 	if err := l.fs.SyncDir(l.dir); err != nil {
 		l.discard(f)
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return nil, l.fail(fmt.Errorf("sync the folder: %w", err))
+		if disk.LacksDescriptor(err) { // No sync was tried.
+			return nil, err
+		}
+		return nil, l.failOn(fmt.Errorf("sync the folder: %w", err))
 	}
 	return f, nil
 }

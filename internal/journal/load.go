@@ -47,6 +47,7 @@ type Dropped struct {
 func (j *Journal) Report() Report { return j.report }
 
 func (j *Journal) open() error {
+	defer j.log.AwaitLogger()
 	l, err := j.load()
 	if err != nil {
 		return err
