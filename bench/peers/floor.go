@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
@@ -10,7 +9,7 @@ import (
 // These jobs hold the log against the least that any store with a lock and a checksum must do.
 // A target that asks for more than that floor cannot be met.
 func init() {
-	const inMemory note = "No store: only a mutex, an XXH64 and a copy, in 64 MiB of memory that is already mapped."
+	const inMemory note = "No store: each call takes a mutex, and hashes and copies its record if it has one, in 64 MiB of memory that is already mapped."
 	ours := []system[logStore]{shaleLogs}
 	small, large := usage{writers: 1, size: 128}, usage{writers: 1, size: 4096}
 	against := func(name string, shale []entry, floor func(trial, size) (float64, error), s size) job {
@@ -21,15 +20,18 @@ func init() {
 		against("append 128 B, reusing files", entries(ours, small, reuseRate), bareAppendRate, 128),
 		against("append 4,096 B, reusing files", entries(ours, large, reuseRate), bareAppendRate, 4096),
 		against("random Get, 128 B", entries(ours, small, readRate(indexedLog.get)), bareGetRate, 128),
+		against("add, peek and remove 128 B in turn", entries([]system[queueStore]{shaleQueues}, small, lockstepRate), bareQueueRate, 128),
 	)
 }
 
-// An arena is memory with records of one size, and their sums.
+// An arena is memory with records of one size.
 type arena struct {
-	mu     sync.Mutex
-	memory []byte
-	size   int
-	sum    uint64
+	mu         sync.Mutex
+	memory     []byte
+	size       int
+	head, tail int
+	sum        uint64
+	copied     []byte // Keeps a copy on the heap, as a result is.
 }
 
 func newArena(t trial, s size) *arena {
@@ -40,37 +42,55 @@ func newArena(t trial, s size) *arena {
 	return a
 }
 
-func bareAppendRate(t trial, s size) (float64, error) {
-	a, p, off := newArena(t, s), newPool(s), 0
-	return t.rate(1, func(i int) error {
-		record := p.at(i)
-		sum := xxhash.Sum64(record)
-		a.mu.Lock()
-		a.sum = sum
-		if off += copy(a.memory[off:], record); off == len(a.memory) {
-			off = 0
-		}
-		a.mu.Unlock()
-		return nil
-	})
+func (a *arena) append(record []byte) {
+	sum := xxhash.Sum64(record)
+	a.mu.Lock()
+	a.sum = sum
+	copy(a.memory[a.tail:], record)
+	a.tail = a.after(a.tail)
+	a.mu.Unlock()
 }
 
-var errBadSum = errors.New("a record's sum is wrong")
+func (a *arena) get(off int) {
+	a.mu.Lock()
+	record := a.memory[off:][:a.size]
+	a.mu.Unlock()
+	a.sum = xxhash.Sum64(record)
+	copied := make([]byte, len(record))
+	copy(copied, record)
+	a.copied = copied
+}
+
+func (a *arena) remove() {
+	a.mu.Lock()
+	a.head = a.after(a.head)
+	a.mu.Unlock()
+}
+
+func (a *arena) after(off int) int {
+	if off += a.size; off == len(a.memory) {
+		return 0
+	}
+	return off
+}
+
+func bareAppendRate(t trial, s size) (float64, error) {
+	a, p := newArena(t, s), newPool(s)
+	return t.rate(1, func(i int) error { a.append(p.at(i)); return nil })
+}
 
 func bareGetRate(t trial, s size) (float64, error) {
-	a, take := newArena(t, s), new(sink).take
+	a := newArena(t, s)
 	records := len(a.memory) / a.size
-	var last []byte // Keeps the copy on the heap, as a result is.
+	return t.rate(1, func(i int) error { a.get(scatter(i, records) * a.size); return nil })
+}
+
+func bareQueueRate(t trial, s size) (float64, error) {
+	a, p := newArena(t, s), newPool(s)
 	return t.rate(1, func(i int) error {
-		a.mu.Lock()
-		record := a.memory[scatter(i, records)*a.size:][:a.size]
-		a.mu.Unlock()
-		if xxhash.Sum64(record) == a.sum {
-			return errBadSum
-		}
-		last = make([]byte, len(record))
-		copy(last, record)
-		take(last)
+		a.append(p.at(i))
+		a.get(a.head)
+		a.remove()
 		return nil
 	})
 }

@@ -11,7 +11,7 @@ func init() {
 		unsynced = append(durable[:len(durable):len(durable)], bigqueues)
 	)
 	backlog := func(s size) job {
-		return job{name: "add " + s.String() + ", then peek and remove each", target: 2,
+		return job{name: "add " + s.String() + ", then peek and remove each", target: 2, note: burst,
 			entries: entries(unsynced, usage{writers: 1, size: s}, backlogRate)}
 	}
 	add := func(writers int, target float64, n note) job {
