@@ -141,3 +141,27 @@ func TestProcessDoesNotReviveADeletedConsumer(t *testing.T) {
 		wantConsumers(t, q)
 	})
 }
+
+// Items that are removed before their sync are never flushed. Until the manifest is, a power cut
+// would let their numbers be used again.
+func TestRemovedItemsAreNotDurableBeforeTheManifestIs(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		q := open(t, d.Path("q"), Options{Storage: unsynced})
+		fill(t, q, 10, 30<<10)
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		var looked atomic.Bool
+		d.SetHook(func(c simdisk.Call) error {
+			if c.Op == "Flush" && strings.HasSuffix(c.Path, ".manifest") && !looked.Swap(true) {
+				if next, err := q.Durable(), q.WaitDurable(ended, 2); next != 1 || err == nil {
+					t.Errorf("before any flush, Durable is %d and WaitDurable gives %v", next, err)
+				}
+			}
+			return nil
+		})
+		check(t, q.Remove(9))
+		if idle(time.Minute); !looked.Load() || q.Durable() < 9 {
+			t.Fatalf("Durable is %d after the flush", q.Durable())
+		}
+	})
+}

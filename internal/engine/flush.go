@@ -68,7 +68,7 @@ func (l *Log) StartSync() {
 // WaitDurable returns once seq is durable, and starts a flush if none is under way.
 func (l *Log) WaitDurable(ctx context.Context, seq uint64) error {
 	if l.opts.ReadOnly {
-		return l.poll(ctx, func() (bool, error) { return seq < l.state.Mark.Next, nil })
+		return l.poll(ctx, func() (bool, error) { return seq < l.durable(), nil })
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -82,7 +82,7 @@ func (l *Log) WaitDurable(ctx context.Context, seq uint64) error {
 		switch {
 		case since.truncated(seq):
 			return errTruncated
-		case seq < l.state.Mark.Next:
+		case seq < l.durable():
 			return nil
 		case l.failure != nil:
 			return l.failure
@@ -117,10 +117,10 @@ func (l *Log) leadUntilDurable(next uint64) error {
 // joinAndUnlock is leadUntilDurable, except that it returns without mu.
 func (l *Log) joinAndUnlock(next uint64) error {
 	g := &l.group
-	if next > l.state.Mark.Next {
+	if next > l.durable() {
 		g.joined.Add(1)
 	}
-	for since, begun := l.cut, g.begun; next > l.state.Mark.Next && !since.truncated(next-1); {
+	for since, begun := l.cut, g.begun; next > l.durable() && !since.truncated(next-1); {
 		switch err := l.failure; {
 		case err != nil:
 			l.mu.Unlock()

@@ -44,6 +44,9 @@ type Log struct {
 	unsaved  bool  // state has changed since it was last flushed
 	// savedFront is the front that a power cut would leave.
 	savedFront uint64
+	// unproven counts the dead records that the mark has stepped over without a flush. Until the
+	// manifest is flushed, a power cut could take them and let their numbers be used again.
+	unproven uint64
 
 	cut   *cut   // the latest; readers learn through it of what is dropped under them
 	grown signal // more can be read, or nothing ever will
@@ -86,6 +89,9 @@ func (l *Log) readable() uint64 {
 	}
 	return max(l.state.Front, l.tail.Next)
 }
+
+// durable returns the number before which no power cut can end the log. It needs mu.
+func (l *Log) durable() uint64 { return l.state.Mark.Next - l.unproven }
 
 // Refusal returns the error that any write would now get, or nil.
 func (l *Log) Refusal() error {
@@ -180,5 +186,5 @@ type Stats struct {
 func (l *Log) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Stats{Front: l.state.Front, Durable: l.state.Mark.Next, Tail: l.tail, Syncs: l.group.syncs, SyncTime: l.group.syncTime}
+	return Stats{Front: l.state.Front, Durable: l.durable(), Tail: l.tail, Syncs: l.group.syncs, SyncTime: l.group.syncTime}
 }

@@ -58,10 +58,16 @@ func (l *Log) commitIf(needed func() bool) error {
 	defer l.syncMu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	before := l.state.Mark.Next
 	if l.failure != nil || l.state.Clean || !needed() {
 		return l.failure
 	}
-	return l.flushManifest()
+	l.unproven = l.state.Mark.Next - before
+	if err := l.flushManifest(); err != nil {
+		return err
+	}
+	l.unproven = 0
+	return nil
 }
 
 // flushManifest needs syncMu and mu, and lets go of mu while the device works.

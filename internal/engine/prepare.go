@@ -111,9 +111,7 @@ func (l *Log) blank(f *file) error {
 			return err
 		}
 		if err != nil {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			return l.fail(err)
+			return l.failOn(err)
 		}
 	}
 	return nil

@@ -165,10 +165,6 @@ func (l *Log) cutTo(tail format.Extent, dropped uint64) error {
 		l.remove(id)
 	}
 	l.sweep()
-	if _, err := l.seal(tail); err != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return l.fail(err)
-	}
-	return nil
+	_, err = l.seal(tail)
+	return l.failOn(err)
 }
