@@ -56,8 +56,8 @@ func newBench() *cobra.Command {
 		Short: "Measure what this disk can do, and what shale gets from it",
 		Long: `Measure the flush time and the sequential rate of the disk that holds DIR, and a
 log in each sync mode. Each job ends with a sync, which is timed too. It works
-in a scratch folder in DIR, which it removes, and uses at most 1 GiB or a quarter
-of the free space.`,
+in a scratch folder in DIR, which it removes, and writes at most 1 GiB of
+payload at a time, or a quarter of the free space.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if each <= 0 {

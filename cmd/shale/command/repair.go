@@ -85,6 +85,9 @@ func printOutcome(out io.Writer, o *admin.Outcome, opts admin.RepairOptions) err
 	if o.RenumberedFrom != 0 {
 		fmt.Fprintf(w, "renumbered: the items now count from %d, and the consumers have moved with them\n", o.RenumberedFrom)
 	}
+	if o.Kind == format.Raft.String() {
+		fmt.Fprintln(w, "Do not start the node on a repaired log: remove it from its cluster, and add it again with an empty folder.")
+	}
 	switch {
 	case opts.DryRun:
 		fmt.Fprintln(w, "This was a dry run: nothing has changed.")
