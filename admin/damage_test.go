@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"reflect"
@@ -221,24 +222,25 @@ func TestRepairLosesNothingWithTheManifestOrHeaders(t *testing.T) {
 	})
 }
 
-// The crash kit's log reuses files, is cut at both ends, and gets stale and duplicated files too.
-func TestVerifyAndRepairAgreeWithTheLogOnEachHarm(t *testing.T) {
-	read := func(l *segment.Log) (crashtest.State, error) {
-		state := crashtest.State{}
-		first, _ := l.Bounds()
-		return state, l.View(first, func(r segment.Record) bool {
-			state[fmt.Sprint(r.Seq)] = crashtest.Digest(r.Data)
-			return true
-		})
-	}
-	s := crashtest.Subject[*segment.Log]{
+func readLog(l *segment.Log) (crashtest.State, error) {
+	state := crashtest.State{}
+	first, _ := l.Bounds()
+	return state, l.View(first, func(r segment.Record) bool {
+		state[fmt.Sprint(r.Seq)] = crashtest.Digest(r.Data)
+		return true
+	})
+}
+
+// churningLog reuses its files, and is cut at both ends.
+func churningLog(mode segment.SyncMode, level crashtest.Level) crashtest.Subject[*segment.Log] {
+	return crashtest.Subject[*segment.Log]{
 		Steps: 50,
 		Open: func(dir string) (*segment.Log, error) {
 			opts := storetest.Storage
-			opts.Sync = segment.SyncAlways
+			opts.Sync = mode
 			return segment.Open(dir, opts)
 		},
-		Read: read,
+		Read: readLog,
 		Step: func(l *segment.Log, r *crashtest.Run) error {
 			first, next := l.Bounds()
 			drop := func(from, to uint64, call func() error) error {
@@ -246,7 +248,8 @@ func TestVerifyAndRepairAgreeWithTheLogOnEachHarm(t *testing.T) {
 				for seq := from; seq < to; seq++ {
 					change[fmt.Sprint(seq)] = ""
 				}
-				return errors.Join(r.Do(change, crashtest.Cached, call), r.Sync(l.Sync))
+				// The front and the records become durable apart, and the first Sync spares the model that.
+				return errors.Join(r.Sync(l.Sync), r.Do(change, crashtest.Cached, call), r.Sync(l.Sync))
 			}
 			switch {
 			case next-first > 24:
@@ -255,16 +258,35 @@ func TestVerifyAndRepairAgreeWithTheLogOnEachHarm(t *testing.T) {
 				return drop(next-2, next, func() error { return l.TruncateBack(next - 2) })
 			}
 			data := r.Bytes(9000)
-			return r.Do(crashtest.State{fmt.Sprint(next): crashtest.Digest(data)}, crashtest.Durable,
+			return r.Do(crashtest.State{fmt.Sprint(next): crashtest.Digest(data)}, level,
 				func() error { _, err := l.Append(data); return err })
 		},
 	}
+}
+
+func TestWhatACrashLeavesIsNoDamage(t *testing.T) {
+	for mode, level := range map[segment.SyncMode]crashtest.Level{segment.SyncAlways: crashtest.Durable, segment.SyncNever: crashtest.Cached} {
+		s := churningLog(mode, level)
+		open := s.Open
+		s.Steps, s.Open = 36, func(dir string) (*segment.Log, error) {
+			if report, err := admin.Verify(context.Background(), dir, admin.Options{}); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("%v: %w", report.Problems, err)
+			}
+			return open(dir)
+		}
+		t.Run(mode.String(), s.Cuts)
+	}
+}
+
+// The crash kit also swaps and duplicates files, and puts back stale ones.
+func TestVerifyAndRepairAgreeWithTheLogOnEachHarm(t *testing.T) {
+	s := churningLog(segment.SyncAlways, crashtest.Durable)
 	readAt := func(dir string) (crashtest.State, error) {
 		l, err := s.Open(dir)
 		if err != nil {
 			return nil, err
 		}
-		state, err := read(l)
+		state, err := readLog(l)
 		return state, errors.Join(err, l.Close())
 	}
 	s.Damage(t, func(dir string, h crashtest.Harm, want crashtest.State) error {
