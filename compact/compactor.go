@@ -97,7 +97,7 @@ func (c *Compactor) Admit() {
 // Wrote is called after each write, and whenever else the ledger has changed. It needs the lock.
 func (c *Compactor) Wrote(bytes int64) {
 	c.wrote = true
-	c.lapLimit -= bytes
+	c.lapWritten += bytes
 	c.credit = max(c.credit-bytes, -c.fileSize)
 	c.review()
 }
@@ -108,6 +108,10 @@ func (c *Compactor) SetFull(full bool) {
 	c.full = full
 	c.review()
 }
+
+// SetReserve says how much room the store has set aside for deletes, as [Ledger.Reserve] advises.
+// On a full disk, writers wait before they have used it up. It needs the lock.
+func (c *Compactor) SetReserve(deletes int64) { c.reserve = deletes }
 
 // MakeRoom is for a write that met a full disk. It compacts one file if that leads to free space,
 // and reports whether it did, so that the write is worth another try.
@@ -194,6 +198,7 @@ func (c *Compactor) ring() {
 		return // The next write tries again, so a store that is stuck and idle wakes nobody.
 	case c.untidy():
 		c.beginLap()
+		c.restart = true
 	}
 	c.review()
 }
@@ -240,9 +245,12 @@ func (c *Compactor) stepWhile(ctx context.Context, wanted func() bool) error {
 // step gets rid of the oldest file, and of the dead ones behind it.
 func (c *Compactor) step(ctx context.Context) error {
 	c.mu.Lock()
-	oldest, alone := c.ledger.files[0], len(c.ledger.files) == 1
+	oldest, roll := c.ledger.files[0], len(c.ledger.files) == 1 || c.restart
+	if roll {
+		c.outworn, c.restart = -c.ledger.bytes, false // The files so far do not count when they go.
+	}
 	c.mu.Unlock()
-	if alone {
+	if roll {
 		if err := c.store.Roll(oldest.Live); err != nil {
 			return err
 		}
@@ -253,12 +261,17 @@ func (c *Compactor) step(ctx context.Context) error {
 	c.mu.Lock()
 	first := c.ledger.firstNeeded()
 	c.mu.Unlock()
-	if err := c.store.DropBefore(first); err != nil {
+	err := c.store.DropBefore(first)
+	if errors.Is(err, segment.ErrNoSpace) && first > oldest.ID+1 { // A store may have to write to drop a file.
+		first = oldest.ID + 1
+		err = c.store.DropBefore(first)
+	}
+	if err != nil {
 		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.dropped(first, alone)
+	c.dropped(first)
 	c.pause = 0
 	c.changed.Broadcast()
 	c.review()

@@ -6,11 +6,14 @@ type policy struct {
 	lapEnd  uint64 // the files through this one are to go, whatever they hold
 	full    bool   // the disk is
 	residue int64  // the garbage that the copies of the last lap brought with them, at most
-	outworn int64  // the bytes that were dropped since the files last started small
+	outworn int64  // the bytes of dropped files that were begun since the files last started small
+	restart bool   // the files are to start small at the next step
 	credit  int64  // what writers may add although compaction is behind
 	steps   int64
-	// lapLimit is the live bytes when the lap began, less all that was written since.
-	lapLimit int64
+	reserve int64 // the room that the store has set aside for deletes
+
+	lapLive    int64 // the live bytes when the lap began
+	lapWritten int64 // what writers have added since
 }
 
 // due reports whether to make a step now, and begins a lap where a full disk calls for one.
@@ -34,12 +37,13 @@ func (c *Compactor) behind() bool {
 	return dead > live+live/8+2*c.fileSize
 }
 
-// overdrawn reports whether writes during a lap on a full disk have taken more room than they
-// freed, as the deletes of tiny records do. They must wait for its end, or it would find no room to
-// copy the former reserve, and the store could never be emptied.
+// overdrawn reports whether writes during a lap on a full disk have taken too much room, as the
+// deletes of tiny records do. What they free may lie at the lap's very end, so they get only the half
+// of the reserve that is left when a lap begins. Nor may they take more than they free, or it would
+// find no room to copy the former reserve. Either way the store could never be emptied.
 func (c *Compactor) overdrawn() bool {
 	live, _ := c.ledger.Totals()
-	return c.full && c.holds(c.lapEnd) && live > c.lapLimit
+	return c.full && c.holds(c.lapEnd) && c.lapWritten > min(c.reserve/2, c.lapLive-live)
 }
 
 // untidy reports whether a small store has files that are far too large for it. They serve it while
@@ -57,18 +61,15 @@ func (c *Compactor) holds(file uint64) bool {
 
 func (c *Compactor) beginLap() {
 	c.lapEnd = c.ledger.newest().ID
-	c.lapLimit, _ = c.ledger.Totals()
+	c.lapLive, c.lapWritten = c.ledger.live, 0
 }
 
-// dropped notes a step that has removed the files before first, and may have rolled.
-func (c *Compactor) dropped(first uint64, rolled bool) {
+// dropped notes a step that has removed the files before first.
+func (c *Compactor) dropped(first uint64) {
 	before, inLap := c.ledger.bytes, c.holds(c.lapEnd)
 	c.ledger.DropBefore(first)
 	c.steps++
 	c.outworn += before - c.ledger.bytes
-	if rolled {
-		c.outworn = 0
-	}
 	live, dead := c.ledger.Totals()
 	if inLap && !c.holds(c.lapEnd) {
 		c.residue = dead

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -151,6 +152,49 @@ func TestNobodySeesACommitBeforeItIsDurable(t *testing.T) {
 			t.Errorf("the ids were %v before the flush and %v after it", ids, after)
 		}
 	})
+}
+
+// Each of these answers tells its caller that an earlier write is safe.
+func TestNoAnswerRestsOnAWriteThatIsNotDurable(t *testing.T) {
+	for name, ask := range map[string]func(*testing.T, *txjournal.Journal, *txjournal.Prepared){
+		"a second decision": func(t *testing.T, _ *txjournal.Journal, p *txjournal.Prepared) {
+			if err := p.Commit(); !errors.Is(err, txjournal.ErrTxDone) {
+				t.Error(err)
+			}
+		},
+		"the ticket of an empty commit": func(t *testing.T, j *txjournal.Journal, _ *txjournal.Prepared) {
+			ticket, err := j.Begin().CommitAsync()
+			if err = errors.Join(err, j.WaitDurable(t.Context(), ticket)); err != nil {
+				t.Error(err)
+			}
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newDisk(t)
+			j := open(t, d.Path("j"), small(segment.SyncAlways))
+			p, err := j.Begin().Prepare(nil)
+			must(t, err)
+			synctest.Wait()
+			device := make(chan struct{})
+			d.SetHook(func(c simdisk.Call) error {
+				if c.Op == "Flush" {
+					<-device
+				}
+				return nil
+			})
+			var wg sync.WaitGroup
+			var answered atomic.Bool
+			wg.Go(func() { err = p.Commit() })
+			synctest.Wait()
+			wg.Go(func() { ask(t, j, p); answered.Store(true) })
+			if synctest.Wait(); answered.Load() {
+				t.Errorf("%s did not wait for the flush", name)
+			}
+			close(device)
+			wg.Wait()
+			must(t, err)
+		})
+	}
 }
 
 func TestCommitAsyncBecomesVisibleByItself(t *testing.T) {

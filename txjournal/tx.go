@@ -32,7 +32,8 @@ func (tx *Tx) Update(id uint64, delta []byte) error {
 	return tx.inner().Do(journal.Op{Kind: journal.Update, ID: id, Data: delta})
 }
 
-// Delete removes a record. A transaction of only deletes also commits on a full disk.
+// Delete removes a record. A transaction of only deletes also commits on a full disk, as far as the
+// reserve goes.
 func (tx *Tx) Delete(id uint64) error { return tx.inner().Do(journal.Op{Kind: journal.Delete, ID: id}) }
 
 // Commit makes the transaction take effect. It ends the transaction even if it fails.

@@ -70,6 +70,15 @@ func (l *Log) leapOver(dead format.Extent) error {
 	return nil
 }
 
+// DropRecycled removes the dead file that is kept for reuse, if there is one.
+func (l *Log) DropRecycled() {
+	l.reclaimMu.Lock()
+	defer l.reclaimMu.Unlock()
+	if l.Refusal() == nil { // After Close the folder may be another's.
+		l.dropRecycled()
+	}
+}
+
 // RollSmall is Roll for a store that has shrunk: its files start small again. The next has room for
 // need bytes, and is made first, so that a full disk does not cost the room that the tail has left.
 func (l *Log) RollSmall(need int) error {
@@ -79,14 +88,10 @@ func (l *Log) RollSmall(need int) error {
 		return err
 	}
 	l.dropSpare()
+	l.DropRecycled()
 	l.mu.Lock()
 	l.supply.nextSize = 0
-	recycled := l.supply.recycled
-	l.supply.recycled = 0
 	l.mu.Unlock()
-	if recycled != 0 {
-		l.remove(recycled)
-	}
 	spare, err := l.takeSpare(format.Start+need, true)
 	if err != nil {
 		return err

@@ -51,7 +51,8 @@ func (l *Log) preparePages() {
 	cold := l.cache.evict(func(f *file) bool { return f.extent.ID+1 < tail.ID && !f.read && f.unused() })
 	cold = append(cold, l.cache.evictExcess()...)
 	l.mu.Unlock()
-	defer l.unpin(append(cold, f, spare)...)
+	l.unpin(cold...) // At once: one that is reclaimed meanwhile keeps its space until then.
+	defer l.unpin(f, spare)
 	if f == nil {
 		return
 	}

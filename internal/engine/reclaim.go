@@ -144,6 +144,11 @@ func (l *Log) shrink(keep int) {
 	if emptied {
 		l.dropSpare()
 	}
+	l.dropRecycled()
+}
+
+// dropRecycled needs reclaimMu.
+func (l *Log) dropRecycled() {
 	l.mu.Lock()
 	if l.supply.recycled != 0 {
 		l.unswept = append(l.unswept, l.supply.recycled)

@@ -1,6 +1,9 @@
 package engine
 
-import "errors"
+import (
+	"errors"
+	"math"
+)
 
 // A reserve is room that is set aside in a file of its own, for the writes that get a store out of
 // a full disk: it can take a copy of any one file, and some more. It is under Log.mu.
@@ -18,8 +21,9 @@ func (l *Log) SetReserve(largest, extra int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := &l.reserve
-	// The tail of a store that was closed on a full disk must not go to other writes either.
-	r.spent = r.spent || r.extra == 0 && l.active != nil
+	// The last writer may have ended on a full disk, cleanly or not. What it left of the reserve must
+	// not go to other writes either.
+	r.spent = r.spent || r.extra == 0 && l.tail.ID > 0
 	r.largest, r.extra = largest, extra
 }
 
@@ -35,6 +39,24 @@ func (l *Log) OnReserve() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.reserve.spent
+}
+
+// Room returns about how many bytes urgent writes can still add.
+func (l *Log) Room() int64 {
+	free, err := l.fs.Free(l.dir)
+	if err != nil {
+		return math.MaxInt64
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	room := free + l.reserve.have
+	if l.active != nil {
+		room += int64(len(l.active.data) - l.tail.End)
+	}
+	if l.supply.spare != nil {
+		room += int64(len(l.supply.spare.data))
+	}
+	return room
 }
 
 // restoreReserve needs rollMu.
@@ -57,12 +79,12 @@ func (l *Log) restoreReserve() error {
 		l.shrink(0)
 		size, err = l.resizeReserve(least, want)
 	}
-	if err != nil {
-		return err
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reserve.have, l.reserve.spent = size, false
+	if l.reserve.have = size; err != nil {
+		return err
+	}
+	l.reserve.spent = false
 	// Where the reserve cannot grow, neither do the files.
 	l.supply.nextSize = int(min(int64(l.supply.nextSize), max(size-extra, MinSegmentSize)&^(MinSegmentSize-1)))
 	return nil
@@ -82,6 +104,7 @@ func (l *Log) cushion() int64 {
 const maxReserve = MaxSegmentSize + MaxSegmentSize/2
 
 // resizeReserve returns the reserve's new size: about want, or no less than least on a full disk.
+// After an error it has its old size.
 func (l *Log) resizeReserve(least, want int64) (int64, error) {
 	path := l.path(reserveName)
 	size, err := l.fs.Size(path)
@@ -101,7 +124,7 @@ func (l *Log) resizeReserve(least, want int64) (int64, error) {
 			return try.size, nil
 		}
 	}
-	return 0, err
+	return size, err
 }
 
 // replaceReserve keeps the old reserve until it has the new one.

@@ -50,6 +50,8 @@ type Journal struct {
 	nextTx    atomic.Uint64
 	// visible is the record before which all is applied.
 	visible atomic.Uint64
+	// onReserve says that the disk is full, and the reserve in use.
+	onReserve atomic.Bool
 
 	// writeMu is the right to append, or in a follower to read on. It is taken before mu, and readers
 	// do not wait for it, however long a write takes.
@@ -105,6 +107,7 @@ func (j *Journal) Compact(ctx context.Context) error {
 	if err := j.settle(); err != nil {
 		return err
 	}
+	defer j.log.DropRecycled()
 	return j.compactor.Compact(ctx)
 }
 

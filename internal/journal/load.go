@@ -82,7 +82,7 @@ func (j *Journal) open() error {
 	// Before a salvage, compaction might have dropped a damaged file and left the other half of a
 	// transaction, which nothing would then void.
 	j.mu.Lock()
-	j.compactor.SetFull(full)
+	j.setFull(full)
 	j.compactor.Start()
 	j.mu.Unlock()
 	return j.settle()

@@ -27,7 +27,7 @@ func (m *mover) Evacuate(ctx context.Context, file uint64, progress func(int64))
 			return err
 		}
 		p := pass{j: j, ctx: ctx, file: file, progress: progress, budget: minChunk, b: newBatch()}
-		err := p.run()
+		err := p.run(p.move)
 		if p.b.free(); err != nil {
 			return err
 		}
@@ -55,6 +55,8 @@ type pass struct {
 
 	chunk         []candidate
 	size, passed  int64           // of the chunk, and of all that was read for it
+	spread        bool            // the chunk has a record with pieces in other files
+	owed          int64           // the size of all that is left to copy, if it was weighed
 	budget        int64           // the size at which the chunk is moved
 	written       int64           // Journal.written when the last one was
 	long          map[uint64]bool // the records with many pieces that were dealt with
@@ -74,7 +76,8 @@ const (
 	maxChunk = 512 << 10
 )
 
-func (p *pass) run() error {
+// run reads the file, and calls take for each chunk.
+func (p *pass) run(take func() error) error {
 	f, err := p.j.log.Pin(p.file)
 	if err != nil {
 		return err
@@ -85,7 +88,7 @@ func (p *pass) run() error {
 		err := p.j.log.Scan(seq, func(r engine.Record, at engine.Pos) bool {
 			seq = r.Seq + 1
 			if p.consider(r.Data, placeOf(at)); p.size >= p.budget || p.passed >= 2*maxChunk {
-				if stop = p.move(); p.j.liveIn(p.file) == 0 {
+				if stop = take(); p.j.liveIn(p.file) == 0 {
 					seq = end
 				}
 			}
@@ -97,12 +100,11 @@ func (p *pass) run() error {
 			return err
 		}
 	}
-	return p.move()
+	return take()
 }
 
 // consider adds a record to the chunk if it seems to be live.
 func (p *pass) consider(payload []byte, at place) {
-	const manyPieces = 16
 	size := int64(format.RecordSize(len(payload)))
 	p.passed += size
 	var e entry
@@ -111,30 +113,55 @@ func (p *pass) consider(payload []byte, at place) {
 	}
 	p.j.mu.RLock()
 	defer p.j.mu.RUnlock()
-	if e.tx == 0 || p.j.find(e.tx) == nil {
-		if e.kind > Update || p.long[e.id] {
-			return
+	if t := p.j.find(e.tx); t != nil {
+		if !t.liesAt(e.head, at) {
+			return // It was copied before.
 		}
-		if p.found = p.j.index.root.pieces(p.found[:0], e.id); len(p.found) > manyPieces {
-			if p.long == nil {
-				p.long = map[uint64]bool{}
-			}
-			p.long[e.id] = true
-		}
-		if !p.touches(p.found) {
-			return
-		}
-		size = 0
-		for _, piece := range p.found {
-			size += int64(piece.size)
-		}
+	} else if e.kind > Update || !p.first(e.id, at) {
+		return
+	} else {
+		size = p.weigh(p.found)
 	}
 	p.chunk = append(p.chunk, candidate{e.head, at})
 	p.size += size
 }
 
-func (p *pass) touches(pieces []piece) bool {
-	return slices.ContainsFunc(pieces, func(piece piece) bool { return piece.at.file() == p.file })
+// first finds a record's pieces, and says yes for one of its entries if any piece is in the file.
+func (p *pass) first(id uint64, at place) bool {
+	const manyPieces = 16
+	if p.long[id] {
+		return false
+	}
+	p.found = p.j.index.root.pieces(p.found[:0], id)
+	i := slices.IndexFunc(p.found, p.inFile)
+	if len(p.found) <= manyPieces {
+		return i >= 0 && p.found[i].at == at
+	}
+	if p.long == nil {
+		p.long = map[uint64]bool{}
+	}
+	p.long[id] = true
+	return i >= 0
+}
+
+func (p *pass) inFile(piece piece) bool { return piece.at.file() == p.file }
+
+// weigh returns about how much room the copy of a record takes.
+func (p *pass) weigh(pieces []piece) (size int64) {
+	for _, piece := range pieces {
+		size += int64(piece.size)
+		p.spread = p.spread || !p.inFile(piece)
+	}
+	if len(pieces) > 1 { // They go as a transaction.
+		size += int64(len(pieces)*format.Align + 2*format.RecordHeaderSize)
+	}
+	return size
+}
+
+// clear begins the next chunk.
+func (p *pass) clear() {
+	p.owed -= p.size
+	p.chunk, p.size, p.passed, p.spread = p.chunk[:0], 0, 0, false
 }
 
 // move copies the chunk, and waits as a writer would.
@@ -144,6 +171,9 @@ func (p *pass) move() error {
 		return err
 	}
 	if len(p.chunk) > 0 {
+		if err := p.spareDeletes(); err != nil {
+			return err
+		}
 		j.writeMu.Lock()
 		err := p.copyChunk()
 		beside := j.written - p.written
@@ -162,7 +192,7 @@ func (p *pass) move() error {
 		}
 	}
 	p.progress(p.passed)
-	p.chunk, p.size, p.passed = p.chunk[:0], 0, 0
+	p.clear()
 	return nil
 }
 
@@ -183,7 +213,7 @@ func (p *pass) copyChunk() error {
 	slices.Sort(p.ids)
 	j.mu.RLock()
 	j.ultimately(slices.Compact(p.ids), func(_ uint64, pieces []piece) {
-		if p.touches(pieces) {
+		if slices.ContainsFunc(pieces, p.inFile) {
 			p.pieces = append(p.pieces, pieces...)
 		}
 	})
@@ -201,16 +231,10 @@ func (p *pass) copyChunk() error {
 	return p.flush()
 }
 
-// copyUndecided copies an operation or the Prepare of a transaction, unless it was copied before.
+// copyUndecided copies an operation or the Prepare of a transaction.
 func (p *pass) copyUndecided(t *txn, c candidate) error {
 	if c.kind.isOp() {
-		if o := t.op(c.n); o != nil && o.at == c.at {
-			return p.copyPiece(c.head, o.piece)
-		}
-		return nil
-	}
-	if t.prepare == nil || t.prepare.at != c.at {
-		return nil
+		return p.copyPiece(c.head, t.op(c.n).piece)
 	}
 	if err := p.flush(); err != nil { // The counts must include the copies so far.
 		return err
@@ -266,107 +290,4 @@ func (j *Journal) appendCopies(b *batch) (err error) {
 	}
 	b.reset()
 	return err
-}
-
-// Roll implements compact.Store.
-func (m *mover) Roll(room int64) error {
-	const slack = 16 << 10 // for a Mark, and for what a copy adds
-	j := (*Journal)(m)
-	if err := j.log.RollSmall(int(min(room+slack, j.cfg.Storage.SegmentSize-format.Start))); err != nil {
-		return err
-	}
-	return j.writeMark(nil)
-}
-
-// RaiseHighestID makes HighestID at least id, to load a journal from a dump.
-func (j *Journal) RaiseHighestID(id uint64) error {
-	if err := j.log.Refusal(); err != nil {
-		return err
-	}
-	j.mu.Lock()
-	j.noteID(id)
-	j.mu.Unlock()
-	return j.writeMark(nil)
-}
-
-// writeMark writes a Mark, and a Delete for each of the given records that is absent. It sorts them.
-func (j *Journal) writeMark(deleted []uint64) error {
-	b := newBatch()
-	defer b.free()
-	slices.Sort(deleted)
-	j.writeMu.Lock()
-	defer j.writeMu.Unlock()
-	j.mu.RLock()
-	var absent []uint64
-	j.ultimately(slices.Compact(deleted), func(id uint64, pieces []piece) {
-		if len(pieces) == 0 {
-			absent = append(absent, id)
-		}
-	})
-	mark := head{kind: Mark, tx: max(j.lastTx, 1), id: j.highest}
-	if j.everUsed {
-		mark.n = 1
-	}
-	j.mu.RUnlock()
-	for _, id := range absent {
-		if b.add(&entry{head: head{kind: Delete, copy: true, id: id}}); j.full(b) {
-			if err := j.appendCopies(b); err != nil {
-				return err
-			}
-		}
-	}
-	b.add(&entry{head: mark})
-	return j.appendCopies(b)
-}
-
-// DropBefore implements compact.Store.
-func (m *mover) DropBefore(file uint64) error {
-	j := (*Journal)(m)
-	var deleted []uint64
-	j.mu.RLock()
-	for id := j.first; id < file; id++ {
-		for _, d := range j.stranded[id] {
-			if d.commitFile >= file {
-				deleted = append(deleted, d.id)
-			}
-		}
-	}
-	j.mu.RUnlock()
-	if err := j.writeMark(deleted); err != nil {
-		return err
-	}
-	if err := errors.Join(j.settle(), j.snapshots.keepBefore(file)); err != nil {
-		return err
-	}
-	if err := j.log.DropBefore(file); err != nil {
-		return err
-	}
-	j.writeMu.Lock()
-	j.mu.Lock()
-	j.forgetBefore(file)
-	j.sizeReserve()
-	j.mu.Unlock()
-	j.writeMu.Unlock()
-
-	full := errors.Is(j.log.RestoreReserve(), engine.ErrNoSpace) // The next roll reports other errors.
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.compactor.SetFull(full)
-	return nil
-}
-
-// forgetBefore drops what is known of the files before the given one. It needs writeMu and mu.
-func (j *Journal) forgetBefore(file uint64) {
-	if file <= j.first {
-		return
-	}
-	for id := range j.stranded {
-		if id < file {
-			delete(j.stranded, id)
-		}
-	}
-	for _, t := range j.undecided() {
-		t.counts = slices.DeleteFunc(t.counts, func(c FileCount) bool { return c.File < file })
-	}
-	j.first = file
 }

@@ -270,12 +270,11 @@ func TestObserverHearsWhatTakesEffect(t *testing.T) {
 func TestLoadFromADump(t *testing.T) {
 	onStage(t, "", func(s *stage) {
 		tx, err := s.BeginAs(40)
-		s.must(err, s.RaiseHighestID(900), tx.Do(Op{Put, 1, nil}))
+		s.must(err, tx.Do(Op{Put, 1, nil}))
 		_, err = tx.Prepare([]byte("x"))
 		s.must(err)
 		s.reload()
-		highest, _ := s.HighestID()
 		_, err = s.BeginAs(40)
-		s.equal("state", []any{s.holds(), highest, err != nil}, "[40(x: put 1) 900 true]")
+		s.equal("state", []any{s.holds(), err != nil}, "[40(x: put 1) true]")
 	})
 }

@@ -103,6 +103,18 @@ func (all *snapshots) add(s *snapshot) {
 	all.open[s] = true
 }
 
+// hold reports whether a snapshot may need the file.
+func (all *snapshots) hold(file uint64) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for s := range all.open {
+		if file <= s.last {
+			return true
+		}
+	}
+	return false
+}
+
 func (all *snapshots) keepBefore(file uint64) (err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -189,6 +189,15 @@ func (t *txn) op(n uint32) *op {
 	return nil
 }
 
+// liesAt reports whether the entry at a place is the latest copy of an operation or of the Prepare.
+func (t *txn) liesAt(h head, at place) bool {
+	if h.kind == Prepare {
+		return t.prepare != nil && t.prepare.at == at
+	}
+	o := t.op(h.n)
+	return o != nil && o.at == at
+}
+
 // sort orders the operations of a transaction that compaction has moved. Of two copies that a crash
 // has left, the later counts.
 func (s *state) sort(t *txn) {

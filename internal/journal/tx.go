@@ -97,7 +97,7 @@ func (tx *Tx) end(kind Kind, data []byte) (ticket Ticket, t *txn, err error) {
 		return 0, nil, fmt.Errorf("the transaction is rolled back: %w", err)
 	}
 	if tx.ops == 0 && kind == Commit {
-		return 0, nil, tx.j.log.Refusal()
+		return tx.j.end(), nil, tx.j.log.Refusal() // A ticket also stands for all before it.
 	}
 	j, b := tx.j, tx.batch()
 	size, together := len(b.buf), len(b.entries)
@@ -235,13 +235,6 @@ func (p *Prepared) Len() int {
 	return int(p.t.prepare.n)
 }
 
-// Counts returns the counts in the transaction's latest Prepare.
-func (p *Prepared) Counts() []FileCount {
-	p.j.mu.RLock()
-	defer p.j.mu.RUnlock()
-	return slices.Clone(p.t.prepare.counts)
-}
-
 // Ops yields the transaction's operations in order, or ErrTxDone once it is decided.
 func (p *Prepared) Ops() iter.Seq2[Op, error] {
 	return func(yield func(Op, error) bool) {
@@ -285,6 +278,9 @@ func (p *Prepared) Decide(outcome Kind) error {
 		j.addOutcome(b, head{kind: outcome, n: p.t.prepare.n, tx: p.t.id}, 0, nil)
 		return j.append(b, nil, false)
 	})
+	if errors.Is(err, ErrTxDone) { // Until the first decision is durable, a crash could take it back.
+		return cmp.Or(j.settle(), err)
+	}
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,6 +143,11 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 		end := b.entries[i].end
 		b.payloads, start = append(b.payloads, b.buf[start:end]), end
 	}
+	if !copying && !b.grows && j.onReserve.Load() {
+		if err := j.spareStep(b.size()); err != nil {
+			return 0, cmp.Or(j.log.Refusal(), err)
+		}
+	}
 	urgent := copying || !b.grows
 	seq, at, err := j.log.Write(b.payloads, engine.WriteOptions{Async: true, Urgent: urgent, Framed: true})
 	if err != nil {
@@ -170,6 +176,7 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 	if at.File != j.tail {
 		j.tail = at.File
 		j.sizeReserve()
+		j.onReserve.Store(j.log.OnReserve())
 	}
 	if copying {
 		j.copied += size
@@ -177,15 +184,10 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 	}
 	j.written += size
 	if from == format.Start {
-		j.compactor.SetFull(j.log.OnReserve())
+		j.compactor.SetFull(j.onReserve.Load())
 	}
 	j.compactor.Wrote(size)
 	return Ticket(seq), nil
-}
-
-// sizeReserve needs mu.
-func (j *Journal) sizeReserve() {
-	j.log.SetReserve(j.ledger.Reserve(j.index.records + len(j.prepared)))
 }
 
 // Await returns once a write is as durable as the sync mode asks, and visible.
@@ -229,11 +231,13 @@ func (j *Journal) WaitDurable(ctx context.Context, t Ticket) error {
 }
 
 // settle is Await for all that was written.
-func (j *Journal) settle() error {
+func (j *Journal) settle() error { return j.Await(j.end()) }
+
+// end returns the ticket of the last write.
+func (j *Journal) end() Ticket {
 	j.mu.RLock()
-	next := j.next
-	j.mu.RUnlock()
-	return j.Await(Ticket(next))
+	defer j.mu.RUnlock()
+	return Ticket(j.next)
 }
 
 // overdue returns the write that even CommitAsync waits for. What is not applied

@@ -1,0 +1,140 @@
+package txjournal_test
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shale/shale/internal/simdisk"
+	"github.com/shale/shale/segment"
+	"github.com/shale/shale/txjournal"
+)
+
+// fill writes until the disk has not a byte left, and returns how many writes it took.
+func fill(t *testing.T, d *simdisk.Disk, capacity int64, write func(n uint64) error) (n uint64) {
+	t.Helper()
+	d.SetCapacity(capacity)
+	for ; ; n++ {
+		if err := write(n); errors.Is(err, segment.ErrNoSpace) {
+			synctest.Wait()
+			d.SetCapacity(d.Used())
+			return n
+		} else if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// The oldest file holds every Put, so its copy is as large as the whole journal.
+func TestAFullDiskOfUpdatesEmpties(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const records = 200
+		d := newDisk(t)
+		j := open(t, d.Path("j"), small(segment.SyncNever))
+		waiting, err := j.Begin().Prepare(nil)
+		must(t, err)
+		fill(t, d, 2<<20, func(n uint64) error {
+			if n < records {
+				return j.Put(n, nil)
+			}
+			return j.Update(n%records, value(n, 1000))
+		})
+		for id := range uint64(records - 2) {
+			if err := j.Delete(id); err != nil {
+				t.Fatalf("with %d records left: %v", j.Len(), err)
+			}
+			time.Sleep(time.Second)
+		}
+		must(t, waiting.Abort(), j.Put(0, value(0, 200_000)))
+	})
+}
+
+// The crash leaves the reserve's room free, and no reserve. The deletes must not use it all up.
+func TestAFullDiskEmptiesAfterACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, opts := newDisk(t), small(segment.SyncNever)
+		j := open(t, d.Path("j"), opts)
+		records := fill(t, d, 2<<20, func(n uint64) error { return j.Put(n, nil) })
+		must(t, j.Delete(0))
+		synctest.Wait()
+		crashed := d.Snapshot().Mount()
+		t.Cleanup(func() { must(t, crashed.Close()) })
+		crashed.SetCapacity(d.Used())
+		j = open(t, crashed.Path("j"), opts)
+		for id := records - 1; id > records/2; id-- {
+			if err := j.Delete(id); err != nil {
+				t.Fatalf("with %d of %d records left: %v", j.Len(), records, err)
+			}
+		}
+	})
+}
+
+func TestAnIdleJournalOnASmallDiskFallsSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, opts := newDisk(t), small(segment.SyncNever)
+		opts.Storage.SegmentSize = 0
+		j := open(t, d.Path("j"), opts)
+		records := fill(t, d, 8<<20, func(n uint64) error { return j.Put(n, value(n, 10_000)) })
+		for id := range records / 4 {
+			must(t, j.Delete(id))
+		}
+		for id := range records {
+			_ = j.Put(records-1-id%10, value(id, 10_000))
+		}
+		time.Sleep(10 * time.Second)
+		before := j.Stats()
+		time.Sleep(10 * time.Second)
+		if copied := j.Stats().CopiedBytes - before.CopiedBytes; copied > 0 {
+			t.Errorf("an idle journal of %d live bytes has copied %d", before.LiveBytes, copied)
+		}
+	})
+}
+
+func TestCompactKeepsNoDeadFileForReuse(t *testing.T) {
+	d, secret := newDisk(t), []byte("what was deleted")
+	j := open(t, d.Path("j"), txjournal.Options{Storage: segment.Options{Sync: segment.SyncNever}})
+	must(t, j.Put(1, value(1, 100)), j.Put(2, bytes.Repeat(secret, 20_000)), j.Put(3, nil), j.Compact(t.Context()))
+	must(t, j.Delete(2), j.Compact(t.Context()))
+	for name, content := range d.Snapshot().Files() {
+		if bytes.Contains(content, secret) {
+			t.Errorf("%s holds it", name)
+		}
+	}
+}
+
+// The loop keeps the space of each file that is dropped under it, so copies would only use up the reserve.
+func TestAFullDiskEmptiesFromALoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		j := open(t, d.Path("j"), small(segment.SyncNever))
+		fill(t, d, 4<<20, func(n uint64) error { return j.Put(n, value(n, 1000)) })
+		for r, err := range j.Records() {
+			if must(t, err); r.ID%2 == 0 {
+				must(t, j.Delete(r.ID))
+				synctest.Wait()
+			}
+		}
+		time.Sleep(5 * time.Second)
+		must(t, j.Put(0, value(0, 200_000)))
+	})
+}
+
+func TestAFullDiskEmptiesAfterTooManyDeletesAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		j := open(t, d.Path("j"), small(segment.SyncNever))
+		records := fill(t, d, 2<<20, func(n uint64) error { return j.Put(n, nil) })
+		tx := j.Begin()
+		for id := range records {
+			_ = tx.Delete(id) // Commit reports it.
+		}
+		wantErr(t, tx.Commit(), segment.ErrNoSpace)
+		for id := range records / 2 {
+			if err := j.Delete(records - 1 - id); err != nil {
+				t.Fatalf("with %d of %d records left: %v", j.Len(), records, err)
+			}
+		}
+	})
+}
