@@ -53,6 +53,7 @@ type Compactor struct {
 	started bool
 	running bool
 	stalled bool          // a step has failed, and the timer has not rung since
+	since   int64         // the bytes that were written since it failed
 	pause   time.Duration // beyond quietTime, until it rings
 	wrote   bool          // since the timer was set
 	timer   *time.Timer
@@ -97,6 +98,7 @@ func (c *Compactor) Admit() {
 // Wrote is called after each write, and whenever else the ledger has changed. It needs the lock.
 func (c *Compactor) Wrote(bytes int64) {
 	c.wrote = true
+	c.since += bytes
 	c.lapWritten += bytes
 	c.credit = max(c.credit-bytes, -c.fileSize)
 	c.review()
@@ -116,7 +118,11 @@ func (c *Compactor) SetReserve(deletes int64) { c.reserve = deletes }
 // MakeRoom is for a write that met a full disk. It compacts one file if that leads to free space,
 // and reports whether it did, so that the write is worth another try.
 func (c *Compactor) MakeRoom() bool {
+	const leastNews = 4 << 10
 	c.mu.Lock()
+	if c.pause == 0 && c.since >= leastNews { // The step that lacked room may have it now.
+		c.stalled = false
+	}
 	before := c.steps
 	c.SetFull(true)
 	for c.running && c.steps == before {
@@ -209,7 +215,7 @@ func (c *Compactor) work() {
 	defer c.mu.Unlock()
 	if err != nil && !c.closed {
 		c.logger.Warn("shale: compaction failed, and will be tried again", "cause", err)
-		c.stalled = true
+		c.stalled, c.since = true, 0
 		if !errors.Is(err, segment.ErrNoSpace) { // Such a try may read a whole file, and fail as the last did.
 			c.pause = min(2*c.pause+quietTime, maxPause)
 		}
