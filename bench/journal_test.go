@@ -128,19 +128,18 @@ func BenchmarkJournalOpen(b *testing.B) {
 		j, err := txjournal.Open(dir, txjournal.Options{Storage: unsynced})
 		check(b, err)
 		fillJournal(b, j, n, 64, id)
+		check(b, j.Close())
 		for b.Loop() {
 			b.StopTimer()
-			check(b, j.Close())
-			j = nil
 			before := heap()
 			b.StartTimer()
-			j, err = txjournal.Open(dir, txjournal.Options{Storage: unsynced})
+			loaded, err := txjournal.Open(dir, txjournal.Options{Storage: unsynced})
 			check(b, err)
 			b.StopTimer()
 			b.ReportMetric((heap()-before)/float64(n), "heap-B/record")
+			check(b, loaded.Close())
 			b.StartTimer()
 		}
-		check(b, j.Close())
 		b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/record")
 	}
 	b.Run("ids=ascending", func(b *testing.B) { run(b, ascending) })

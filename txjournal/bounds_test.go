@@ -1,6 +1,7 @@
 package txjournal_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -122,5 +123,38 @@ func TestATransactionNeedNotFitInMemory(t *testing.T) {
 	}
 	if must(t, j.Prepared()[0].Commit()); j.Len() != puts {
 		t.Errorf("it has put %d records", j.Len())
+	}
+}
+
+// Nobody else frees a byte here, and the deletes leave something live in every file.
+func TestAJournalThatFillsItsDiskGetsOutAgainAndAgain(t *testing.T) {
+	const capacity = 6 << 20
+	for _, c := range []struct {
+		fileSize int64
+		size     int
+	}{{0, 4000}, {smallFile, 4000}, {0, 200}} {
+		d, opts := newDisk(t), small(segment.SyncNever)
+		d.SetCapacity(capacity)
+		opts.Storage.SegmentSize = c.fileSize
+		j, data, rng, next := open(t, d.Path("j"), opts), value(1, c.size), rand.New(rand.NewPCG(1, 1)), uint64(0)
+		for round := range 4 {
+			err := j.Put(next, data)
+			for ; err == nil; err = j.Put(next, data) {
+				next++
+			}
+			if live := j.Stats().LiveBytes; !errors.Is(err, segment.ErrNoSpace) || live < capacity*2/5 {
+				t.Fatalf("%+v, round %d: %v, with %d live bytes", c, round, err, live)
+			}
+			t.Log(c, round, j.Stats().LiveBytes*100/capacity)
+			if round%2 == 1 {
+				must(t, j.Close())
+				j = open(t, d.Path("j"), opts)
+			}
+			for id := range j.IDs() {
+				if rng.IntN(2) == 0 {
+					must(t, j.Delete(id))
+				}
+			}
+		}
 	}
 }

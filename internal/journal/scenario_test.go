@@ -125,9 +125,7 @@ func TestCountsOfATransactionOverThreeFiles(t *testing.T) {
 	const script = "7:A1 7:A2 / 7:A3 A9 / 7:A4 7:A5 7:A6 7:C"
 	onStage(t, "are stored", func(s *stage) {
 		s.play(script)
-		var last Entry
-		for last = range Entries(s.log) {
-		}
+		last := s.lastEntry()
 		s.equal("commit", []any{last.Kind, last.N, last.Counts}, "[commit 6 [{1 2} {2 1} {3 3}]]")
 	})
 	for through := range uint64(2) {
@@ -198,7 +196,8 @@ func TestCopiesHeedWritesThatAreNotDurableYet(t *testing.T) {
 		s.play("A1 A2 A3 A4 / A9")
 		s.compactor.Close()
 		p := pass{j: s.Journal, file: 1, b: newBatch()}
-		for e := range Entries(s.log) {
+		for e, err := range Entries(s.log) {
+			s.must(err)
 			p.chunk = append(p.chunk, candidate{head{kind: e.Kind, id: e.ID}, placeOf(e.At)})
 		}
 		_, err := s.Submit([]Op{{Update, 1, []byte("U1")}, {Delete, 2, nil}, {Put, 3, []byte("B3")}}, false)

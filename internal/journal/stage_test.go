@@ -128,13 +128,18 @@ func (s *stage) play(script string) {
 		id, _ := strconv.ParseUint(parts[4], 10, 64)
 		s.must(s.do(tx, parts[3], id))
 		if parts[1] != "" {
-			var last Entry
-			for last = range Entries(s.log) {
-			}
-			s.damaged = append(s.damaged, last.At)
+			s.damaged = append(s.damaged, s.lastEntry().At)
 		}
 	}
 	synctest.Wait()
+}
+
+func (s *stage) lastEntry() (last Entry) {
+	for e, err := range Entries(s.log) {
+		s.must(err)
+		last = e
+	}
+	return last
 }
 
 func (s *stage) do(txID uint64, verb string, id uint64) error {
