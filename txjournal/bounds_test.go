@@ -145,7 +145,6 @@ func TestAJournalThatFillsItsDiskGetsOutAgainAndAgain(t *testing.T) {
 			if live := j.Stats().LiveBytes; !errors.Is(err, segment.ErrNoSpace) || live < capacity*2/5 {
 				t.Fatalf("%+v, round %d: %v, with %d live bytes", c, round, err, live)
 			}
-			t.Log(c, round, j.Stats().LiveBytes*100/capacity)
 			if round%2 == 1 {
 				must(t, j.Close())
 				j = open(t, d.Path("j"), opts)

@@ -67,9 +67,13 @@ func (l *Log) restoreReserve() error {
 	if l.active != nil {
 		least = max(least, int64(len(l.active.data))+extra)
 	}
-	want := max(least, min(int64(l.supply.nextSize), l.opts.SegmentSize)+extra)
+	next := min(int64(l.supply.nextSize), l.opts.SegmentSize)
 	l.mu.Unlock()
-	if refused || r.extra == 0 || !r.spent && want <= r.have && r.have <= 2*want {
+	if refused || r.extra == 0 {
+		return nil
+	}
+	want := max(least, min(next, l.shareOfDisk())+extra)
+	if !r.spent && want <= r.have && r.have <= 2*want {
 		return nil
 	}
 	least, want = min(least, maxReserve), min(want, maxReserve)
@@ -90,6 +94,22 @@ func (l *Log) restoreReserve() error {
 	return nil
 }
 
+// shareOfDisk returns the size that a new file should not exceed. Where a reserve must match the
+// largest file, large files would leave little of a small disk to the records.
+func (l *Log) shareOfDisk() int64 {
+	l.mu.Lock()
+	parts := int64(2)
+	if l.reserve.extra > 0 {
+		parts = 16
+	}
+	l.mu.Unlock()
+	free, err := l.fs.Free(l.dir)
+	if err != nil {
+		return math.MaxInt64
+	}
+	return max(free/parts&^(MinSegmentSize-1), MinSegmentSize)
+}
+
 // cushion returns the part of the reserve that goes to the file system when it is spent. XFS makes
 // no file with less than about 190 KiB free, and may not even rename one. A store that is still in
 // its first files does without. It needs mu.
@@ -104,7 +124,7 @@ func (l *Log) cushion() int64 {
 const maxReserve = MaxSegmentSize + MaxSegmentSize/2
 
 // resizeReserve returns the reserve's new size: about want, or no less than least on a full disk.
-// After an error it has its old size.
+// After an error it returns the size that is left.
 func (l *Log) resizeReserve(least, want int64) (int64, error) {
 	path := l.path(reserveName)
 	size, err := l.fs.Size(path)
@@ -123,6 +143,17 @@ func (l *Log) resizeReserve(least, want int64) (int64, error) {
 		if err = l.replaceReserve(path, try.size); err == nil {
 			return try.size, nil
 		}
+	}
+	// There may be room for the new one only in place of the old.
+	free, _ := l.fs.Free(l.dir) // If it is not known, it is 0.
+	if size == 0 || !errors.Is(err, ErrNoSpace) || free+size < least+MinSegmentSize || l.fs.Remove(path) != nil {
+		return size, err
+	}
+	if err = l.replaceReserve(path, least); err == nil {
+		return least, nil
+	}
+	if l.replaceReserve(path, size) != nil {
+		size = 0
 	}
 	return size, err
 }
@@ -146,19 +177,37 @@ func (l *Log) replaceReserve(path string, size int64) error {
 	return nil
 }
 
-// spendReserve turns the reserve into the next file, or else returns refusal. It needs rollMu.
+// spendReserve makes the next file out of the reserve, or else returns refusal. It needs rollMu.
+//
+// It takes a part, since a file as large as the reserve would call for a larger reserve in turn. If
+// another program is quicker to take the freed space, the rest itself becomes the file.
 func (l *Log) spendReserve(need int, refusal error) (*file, error) {
-	path := l.path(reserveName)
+	path, least := l.path(reserveName), roundUp(max(int64(need), MinSegmentSize), 4<<10)
 	size, err := l.fs.Size(path)
 	if err != nil || size < int64(need) {
 		return nil, refusal
 	}
 	l.mu.Lock()
 	l.reserve.have, l.reserve.spent = 0, true
-	id, rest := l.tail.ID+1, size-l.cushion()
+	id, cushion, part := l.tail.ID+1, l.cushion(), max(least, roundUp(min(size/4, l.reserve.largest), 4<<10))
 	l.mu.Unlock()
-	if max(int64(need), MinSegmentSize) <= rest && rest < size && l.fs.Truncate(path, int(rest)) == nil {
-		size = rest
+	shorten := func(by int64) bool {
+		if by <= 0 || size-by < least || l.fs.Truncate(path, int(size-by)) != nil {
+			return false
+		}
+		size -= by
+		return true
+	}
+	if free, err := l.fs.Free(l.dir); err == nil {
+		shorten(cushion - free)
+	}
+	if shorten(part) {
+		if f, err := l.createFile(id, part); !errors.Is(err, ErrNoSpace) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.reserve.have = size
+			return f, err
+		}
 	}
 	l.supply.used.Add(size)
 	return l.adopt(path, id)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/shale/shale/internal/disk"
@@ -65,12 +66,22 @@ func (l *Log) takeSpare(need int, urgent bool) (*file, error) {
 	f, err := l.makeSpare(need)
 	if errors.Is(err, ErrNoSpace) || errors.Is(err, ErrQuota) {
 		l.shrink(0)
+		l.cache.awaitLoose()
 		f, err = l.makeSpare(need)
 	}
 	if urgent && errors.Is(err, ErrNoSpace) {
 		f, err = l.spendReserve(need, err)
 	}
 	return f, err
+}
+
+// awaitLoose gives the mappings that are being unmade a moment, since a removed file keeps its space
+// until the last of them is gone.
+func (c *cache) awaitLoose() {
+	const maxYields = 1 << 20 // of about 0.1 µs each
+	for i := 0; i < maxYields && c.loose.Load() > 0; i++ {
+		runtime.Gosched()
+	}
 }
 
 // makeSpare makes the next file, out of a dead one if it can. It needs rollMu.
@@ -116,10 +127,7 @@ func (l *Log) affordable(want, least int64) (int64, error) {
 			return 0, ErrQuota
 		}
 	}
-	if free, err := l.fs.Free(l.dir); err == nil {
-		room = min(room, max(free/2&^(MinSegmentSize-1), MinSegmentSize))
-	}
-	return max(min(want, room), least), nil
+	return max(min(want, room, l.shareOfDisk()), least), nil
 }
 
 func (l *Log) createFile(id uint64, size int64) (*file, error) {

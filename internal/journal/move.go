@@ -26,7 +26,7 @@ func (m *mover) Evacuate(ctx context.Context, file uint64, progress func(int64))
 		if err := j.settle(); err != nil || j.liveIn(file) == 0 {
 			return err
 		}
-		p := pass{j: j, ctx: ctx, file: file, progress: progress, budget: minChunk, b: newBatch()}
+		p := pass{j: j, ctx: ctx, file: file, progress: progress, budget: minChunk, b: newBatch(), room: j.log.Room()}
 		err := p.run(p.move)
 		if p.b.free(); err != nil {
 			return err
@@ -61,6 +61,8 @@ type pass struct {
 	written       int64           // Journal.written when the last one was
 	long          map[uint64]bool // the records with many pieces that were dealt with
 	b             *batch
+	batchSize     int
+	room          int64 // on the disk, when the pass began
 	ids           []uint64
 	pieces, found []piece
 }
@@ -200,6 +202,9 @@ func (p *pass) move() error {
 func (p *pass) copyChunk() error {
 	j := p.j
 	p.b.reset()
+	// A batch that does not fit leaves the end of a file unused. On a full disk, whose files are small,
+	// that must come to less than the garbage that a lap gets rid of.
+	p.batchSize = int(min(maxBatch, j.cfg.Storage.SegmentSize/64, p.room/1024+1))
 	p.ids, p.pieces = p.ids[:0], p.pieces[:0]
 	for _, c := range p.chunk {
 		if t := j.find(c.tx); t != nil {
@@ -271,9 +276,7 @@ func (p *pass) copyRecord(pieces []piece) error {
 }
 
 func (p *pass) copyPiece(h head, from piece) error {
-	// A batch that does not fit leaves the end of a file unused. On a full disk, that must come to
-	// less than the garbage that a lap gets rid of.
-	if p.b.size() >= min(maxBatch, int(p.j.cfg.Storage.SegmentSize/64)) {
+	if p.b.size() >= p.batchSize {
 		if err := p.flush(); err != nil {
 			return err
 		}
