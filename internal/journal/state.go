@@ -59,7 +59,6 @@ type op struct {
 type preparation struct {
 	piece  // with n as the number of operations
 	data   []byte
-	counts []FileCount
 	handle *Prepared
 }
 
@@ -223,7 +222,7 @@ func (s *state) absorbPrepare(t *txn, e *entry, p piece, seq uint64) {
 		t.prepare = &preparation{data: slices.Clone(e.data)}
 		s.pending = append(s.pending, change{kind: Prepare, txn: t, seq: seq})
 	}
-	t.prepare.piece, t.prepare.counts = p, e.counts(nil, p.at.file())
+	t.prepare.piece = p
 }
 
 // forget takes a transaction from the undecided ones.
