@@ -38,9 +38,6 @@ func (f folder) harm(rng *rand.Rand) string {
 	}
 	to := min(from+1+rng.IntN(5000), len(data))
 	how := []string{"flip", "zero", "garble", "cut", "delete"}[rng.IntN(5)]
-	if how == "delete" && strings.HasSuffix(name, ".cursor") { // That would be to delete its consumer.
-		how = "cut"
-	}
 	switch how {
 	case "flip":
 		data[from] ^= 1 << rng.IntN(8)

@@ -1,6 +1,8 @@
 package mmapqueue
 
 import (
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -202,18 +204,24 @@ func TestACursorPastTheRecoveredEndMissesNoLaterItem(t *testing.T) {
 	}
 }
 
-func TestADamagedCursorHoldsEveryItem(t *testing.T) {
-	simulate(t, func(t *testing.T, d *simdisk.Disk) {
-		q := open(t, d.Path("q"), Options{})
-		fill(t, q, 9, 10)
-		check(t, errOf(q.Consumer("a")), consumer(t, q, "b").Remove(7), consumer(t, q, "a").Remove(2), q.Close())
-		files := d.Snapshot().Files()
-		files["q/consumer-a.cursor"] = files["q/consumer-b.cursor"]
-		q = open(t, mount(t, simdisk.ImageOf(files)).Path("q"), Options{Storage: durable})
-		check(t, consumer(t, q, "b").Remove(9))
-		idle(time.Minute)
-		wantItems(t, consumer(t, q, "a"), 3, 9)
-	})
+func TestADamagedOrMissingCursorHoldsEveryItem(t *testing.T) {
+	for name, cursor := range map[string]string{"a": "q/consumer-a.cursor", "": "q/consumer.cursor"} {
+		for _, missing := range []bool{false, true} {
+			simulate(t, func(t *testing.T, d *simdisk.Disk) {
+				q := open(t, d.Path("q"), Options{})
+				fill(t, q, 9, 10)
+				check(t, errOf(q.Consumer(name)), consumer(t, q, "b").Remove(7), consumer(t, q, name).Remove(2), q.Close())
+				files := d.Snapshot().Files()
+				if files[cursor] = files["q/consumer-b.cursor"]; missing {
+					delete(files, cursor)
+				}
+				q = open(t, mount(t, simdisk.ImageOf(files)).Path("q"), Options{Storage: durable})
+				check(t, consumer(t, q, "b").Remove(9))
+				idle(time.Minute)
+				wantItems(t, consumer(t, q, name), 3, 9)
+			})
+		}
+	}
 }
 
 func TestARemovalIsDurableWithinASecond(t *testing.T) {
@@ -237,4 +245,25 @@ func refuseTruncate(c simdisk.Call) error {
 		return simdisk.ErrIO
 	}
 	return nil
+}
+
+// A lock without its cursor is damage, so no crash may leave one.
+func TestACursorOutlastsItsLock(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		var moments []*simdisk.Image
+		d.SetHook(func(simdisk.Call) error { moments = append(moments, d.Snapshot()); return nil })
+		q := open(t, d.Path("q"), Options{})
+		check(t, errOf(q.Consumer("a")), q.DeleteConsumer("a"))
+		d.SetHook(nil)
+		rng := rand.New(rand.NewPCG(1, 2))
+		for _, moment := range slices.Repeat(moments, 20) {
+			files := moment.Cut(rng).Files()
+			for _, stem := range []string{"q/consumer", "q/consumer-a"} {
+				_, hasLock := files[stem+".lock"]
+				if _, hasCursor := files[stem+".cursor"]; hasLock && !hasCursor {
+					t.Fatalf("a power cut left %s.lock without its cursor", stem)
+				}
+			}
+		}
+	})
 }

@@ -97,9 +97,9 @@ func (b *backup) readNotes() (map[string][]byte, error) {
 	if b.log.cfg.Kind != format.Queue {
 		return nil, nil
 	}
-	names, err := b.log.storeFiles()
+	names, err := b.log.fs.List(b.log.dir)
 	notes := map[string][]byte{}
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !IsNote(name) }) {
+	for _, name := range slices.DeleteFunc(withLostCursors(names), func(name string) bool { return !IsNote(name) }) {
 		_, isCursor := consumerOf(name, cursorSuffix)
 		switch n, openErr := b.log.watchNote(name); {
 		case openErr == nil:

@@ -219,11 +219,11 @@ func (c *checker) checkOthers() error {
 	if l.manifest != nil && l.manifest.rotten() {
 		c.note(l.path(manifestName), isDamaged)
 	}
-	names, err := l.storeFiles()
+	names, err := l.fs.List(l.dir)
 	if l.cfg.Kind == format.Raft && !slices.Contains(names, StableName) {
 		c.note(l.path(StableName), isMissing)
 	}
-	for _, name := range names {
+	for _, name := range withLostCursors(names) {
 		var found error
 		switch id, isSegment := segmentID(name); {
 		case isSegment && (id < c.first || id > c.tail.ID):

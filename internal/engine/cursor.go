@@ -126,5 +126,8 @@ func (c *Cursor) refuse(why error) {
 // release frees a cursor that this process owns, without flushing it.
 func (c *Cursor) release(why error) error {
 	c.refuse(why)
+	if c.lock == nil {
+		return nil
+	}
 	return errors.Join(c.note.Close(), c.lock.Close())
 }

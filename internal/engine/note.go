@@ -26,6 +26,9 @@ func (l *Log) watchNote(name string) (*Note, error) { return l.openNote(name, fa
 
 func (l *Log) openNote(name string, writable bool) (*Note, error) {
 	cell, err := OpenCell(l.fs, l.path(name), writable)
+	if consumer, isCursor := consumerOf(name, cursorSuffix); isCursor && errors.Is(err, fs.ErrNotExist) && l.hasLock(consumer) {
+		err = &CorruptError{File: l.path(name)}
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -124,7 +124,7 @@ func (r *Roster) prepare(role Role) error {
 
 func (r *Roster) furnish() error {
 	if find(r.cursors, "") == nil {
-		lock, err := r.log.lockConsumer("")
+		lock, err := r.log.enrol("", 0)
 		if err != nil {
 			return err
 		}

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -52,6 +55,24 @@ func consumerOf(fileName, suffix string) (consumer string, ok bool) {
 	rest := strings.TrimPrefix(strings.TrimSuffix(fileName, suffix), consumerStem)
 	consumer, ok = unescape(strings.TrimPrefix(rest, "-"))
 	return consumer, ok && consumerFile(consumer, suffix) == fileName
+}
+
+// hasLock reports whether a consumer's lock file exists. That is made after the cursor is durable and
+// removed before it, so a lock without a cursor is damage, and never a consumer that was deleted.
+func (d *folder) hasLock(consumer string) bool {
+	_, err := d.fs.Size(d.path(consumerFile(consumer, lockSuffix)))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// withLostCursors adds to a folder's names the cursors that its lock files call for, and sorts them.
+func withLostCursors(names []string) []string {
+	for _, name := range names {
+		if consumer, isLock := consumerOf(name, lockSuffix); isLock {
+			names = append(names, consumerFile(consumer, cursorSuffix))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // IsNote reports whether a file is one of the cells that a queue keeps beside its log.

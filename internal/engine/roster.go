@@ -77,7 +77,7 @@ func (r *Roster) relist() error {
 	if err != nil {
 		return err
 	}
-	for _, file := range files {
+	for _, file := range withLostCursors(files) {
 		name, isCursor := consumerOf(file, cursorSuffix)
 		if !isCursor || find(r.owned, name) != nil {
 			continue
@@ -221,10 +221,13 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 	}
 	isNew := r.inUse(name) == nil
 	c = &Cursor{log: l, name: name}
-	if c.lock, err = l.lockConsumer(name); err != nil {
+	if c.lock, err = l.enrol(name, r.head); errors.Is(err, ErrLocked) {
 		return nil, err
 	}
-	if c.note, err = l.OwnNote(consumerFile(name, cursorSuffix), format.AppendNumber(nil, r.head)); err == nil {
+	if err == nil {
+		c.note, err = l.OwnNote(consumerFile(name, cursorSuffix), format.AppendNumber(nil, r.head))
+	}
+	if err == nil {
 		// A power cut can keep a cursor and lose the items before it. Their numbers come again.
 		err = c.place(min(max(format.ParseNumber(c.note.Value()), r.head), end))
 	}
@@ -251,6 +254,20 @@ func (r *Roster) inUse(name string) *Cursor {
 }
 
 var errConsumerLocked = fmt.Errorf("its cursor is %w", ErrLocked)
+
+// enrol takes a consumer's lock. It first gives a new consumer its cursor, at next. It needs the gate.
+func (l *Log) enrol(name string, next uint64) (io.Closer, error) {
+	if !l.hasLock(name) {
+		note, err := l.OwnNote(consumerFile(name, cursorSuffix), format.AppendNumber(nil, next))
+		if err != nil {
+			return nil, err
+		}
+		if err := errors.Join(note.Close(), l.failOn(l.fs.SyncDir(l.dir))); err != nil {
+			return nil, err
+		}
+	}
+	return l.lockConsumer(name)
+}
 
 func (d *folder) lockConsumer(name string) (io.Closer, error) {
 	lock, err := d.fs.Lock(d.path(consumerFile(name, lockSuffix)))
@@ -338,7 +355,14 @@ func (r *Roster) disown(c *Cursor) error {
 func (l *Log) removeConsumer(name string) error {
 	cursor := consumerFile(name, cursorSuffix)
 	if name != "" {
-		return errors.Join(unlessAbsent(l.fs.Remove(l.path(consumerFile(name, lockSuffix)))), unlessAbsent(l.fs.Remove(l.path(cursor))))
+		err := unlessAbsent(l.fs.Remove(l.path(consumerFile(name, lockSuffix))))
+		if err == nil {
+			err = l.fs.SyncDir(l.dir) // A lock that outlived its cursor would look like damage.
+		}
+		if err == nil {
+			err = unlessAbsent(l.fs.Remove(l.path(cursor)))
+		}
+		return err
 	}
 	unused := format.AppendNumber(nil, 0)
 	note, err := l.OwnNote(cursor, unused)
