@@ -115,6 +115,9 @@ func (c *Compactor) SetFull(full bool) {
 // On a full disk, writers wait before they have used it up. It needs the lock.
 func (c *Compactor) SetReserve(deletes int64) { c.reserve = deletes }
 
+// Due reports whether there is work to do, even if it cannot be done now. It needs the lock.
+func (c *Compactor) Due() bool { return c.due() }
+
 // MakeRoom is for a write that met a full disk. It compacts one file if that leads to free space,
 // and reports whether it did, so that the write is worth another try.
 func (c *Compactor) MakeRoom() bool {

@@ -3,6 +3,7 @@ package txjournal_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +12,17 @@ import (
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/txjournal"
 )
+
+// eachFileSize runs a test on fake time, with files of one small size and with files that double.
+func eachFileSize(t *testing.T, test func(*testing.T, txjournal.Options)) {
+	for _, size := range []int64{smallFile, 0} {
+		opts := small(segment.SyncNever)
+		opts.Storage.SegmentSize = size
+		t.Run(fmt.Sprint("files of ", size), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { test(t, opts) })
+		})
+	}
+}
 
 // fill writes until the disk has not a byte left, and returns how many writes it took.
 func fill(t *testing.T, d *simdisk.Disk, capacity int64, write func(n uint64) error) (n uint64) {
@@ -29,10 +41,10 @@ func fill(t *testing.T, d *simdisk.Disk, capacity int64, write func(n uint64) er
 
 // The oldest file holds every Put, so its copy is as large as the whole journal.
 func TestAFullDiskOfUpdatesEmpties(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
 		const records = 200
 		d := newDisk(t)
-		j := open(t, d.Path("j"), small(segment.SyncNever))
+		j := open(t, d.Path("j"), opts)
 		waiting, err := j.Begin().Prepare(nil)
 		must(t, err)
 		fill(t, d, 2<<20, func(n uint64) error {
@@ -53,8 +65,8 @@ func TestAFullDiskOfUpdatesEmpties(t *testing.T) {
 
 // The crash leaves the reserve's room free, and no reserve. The deletes must not use it all up.
 func TestAFullDiskEmptiesAfterACrash(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, opts := newDisk(t), small(segment.SyncNever)
+	eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
+		d := newDisk(t)
 		j := open(t, d.Path("j"), opts)
 		records := fill(t, d, 2<<20, func(n uint64) error { return j.Put(n, nil) })
 		must(t, j.Delete(0))
@@ -106,9 +118,9 @@ func TestCompactKeepsNoDeadFileForReuse(t *testing.T) {
 
 // The loop keeps the space of each file that is dropped under it, so copies would only use up the reserve.
 func TestAFullDiskEmptiesFromALoop(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
 		d := newDisk(t)
-		j := open(t, d.Path("j"), small(segment.SyncNever))
+		j := open(t, d.Path("j"), opts)
 		fill(t, d, 4<<20, func(n uint64) error { return j.Put(n, value(n, 1000)) })
 		for r, err := range j.Records() {
 			if must(t, err); r.ID%2 == 0 {
@@ -122,9 +134,9 @@ func TestAFullDiskEmptiesFromALoop(t *testing.T) {
 }
 
 func TestAFullDiskEmptiesAfterTooManyDeletesAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
 		d := newDisk(t)
-		j := open(t, d.Path("j"), small(segment.SyncNever))
+		j := open(t, d.Path("j"), opts)
 		records := fill(t, d, 2<<20, func(n uint64) error { return j.Put(n, nil) })
 		tx := j.Begin()
 		for id := range records {

@@ -27,19 +27,30 @@ func (j *Journal) setFull(full bool) {
 	j.compactor.SetFull(full)
 }
 
-// spareStep refuses a caller's write that would take the room for compaction's next step. If that
-// room is lost already, it keeps only what it takes to drop a file that deletes have emptied.
-func (j *Journal) spareStep(size int) error {
-	room := j.log.Room()
-	j.mu.RLock()
-	step := j.ledger.Live(j.first)
-	_, deletes := j.reserve()
-	j.mu.RUnlock()
-	keep := step + deletes/4 // Each step of a lap wastes a little.
-	if room < step {
-		keep = 4 << 10
+// spareStep refuses a caller's batch that would take the room for compaction's largest step, or for
+// its next one if that is lost already. While compaction waits for more garbage, only a large
+// transaction is held to that, since it makes none before its commit.
+func (j *Journal) spareStep(b *batch) error {
+	const manyOps, forMark = 4096, 4 << 10
+	room, last := j.log.Room(), b.entries[len(b.entries)-1]
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	keep := int64(forMark)
+	if j.compactor.Due() || last.kind.isOp() && last.n > manyOps {
+		_, deletes := j.reserve()
+		step := j.ledger.Live(j.first)
+		largest := step
+		for file := j.first; file < j.tail; file++ {
+			largest = max(largest, j.ledger.Live(file))
+		}
+		if largest <= room {
+			step = largest
+		}
+		if step <= room {
+			keep = step + deletes/4 // Each step of a lap wastes a little.
+		}
 	}
-	if room-int64(size) < keep {
+	if room-int64(b.size()) < keep {
 		return fmt.Errorf("%w in %q but for what compaction needs", engine.ErrNoSpace, j.log.Dir())
 	}
 	return nil
@@ -61,6 +72,9 @@ func (p *pass) spareDeletes() error {
 	j.mu.RUnlock()
 	if room > 2*live+deletes {
 		return nil
+	}
+	if kept && j.onReserve.Load() {
+		return fmt.Errorf("%w to copy %q while a loop over the records keeps it", engine.ErrNoSpace, j.log.SegmentPath(p.file))
 	}
 	if p.owed <= 0 {
 		p.owed = 0

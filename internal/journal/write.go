@@ -144,7 +144,7 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 		b.payloads, start = append(b.payloads, b.buf[start:end]), end
 	}
 	if !copying && !b.grows && j.onReserve.Load() {
-		if err := j.spareStep(b.size()); err != nil {
+		if err := j.spareStep(b); err != nil {
 			return 0, cmp.Or(j.log.Refusal(), err)
 		}
 	}
