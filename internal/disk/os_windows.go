@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -103,19 +104,26 @@ func remove(path string) error {
 		return os.Remove(path)
 	}
 	dir := filepath.Dir(path)
-	if err := rename(path, filepath.Join(dir, removedPrefix+rand.Text())); err != nil {
+	removed := filepath.Join(dir, removedPrefix+rand.Text())
+	if err := rename(path, removed); err != nil {
 		return err
 	}
-	sweep(dir)
+	if os.Remove(removed) != nil || tidy.Load() != dir {
+		sweep(dir)
+	}
 	return nil
 }
 
+// tidy is the folder in which the last sweep left nothing. It spares a run of removals their listings.
+var tidy atomic.Value
+
 // sweep deletes the removed files in dir that nobody maps any more. The others wait for the next sweep.
 func sweep(dir string) {
+	tidy.Store(dir)
 	names, _ := osFS{}.List(dir)
 	for _, name := range names {
-		if strings.HasPrefix(name, removedPrefix) {
-			_ = os.Remove(filepath.Join(dir, name))
+		if strings.HasPrefix(name, removedPrefix) && os.Remove(filepath.Join(dir, name)) != nil {
+			tidy.Store("")
 		}
 	}
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/shale/shale/internal/disk"
@@ -161,11 +162,23 @@ func (l *Log) enter(e format.Extent, sealed bool) error {
 
 // chase moves the tail over each whole batch behind it, and into each file whose header agrees.
 func (l *Log) chase() error {
-	for {
+	const manyFiles = 8
+	for start, last := l.tail.ID, uint64(math.MaxUint64); ; {
 		if l.active != nil {
 			if err := l.extendTail(l.active); err != nil {
 				return err
 			}
+		}
+		// A follower may never catch up with its writer, so it stops at the files that are there now.
+		if l.tail.ID == start+manyFiles {
+			ids, err := l.segments()
+			if err != nil || len(ids) == 0 {
+				return err
+			}
+			last = ids[len(ids)-1]
+		}
+		if l.tail.ID >= last {
+			return nil
 		}
 		h, err := l.readHead(l.tail.ID + 1)
 		if err != nil || !h.valid || h.Epoch != l.state.Epoch || h.Prev != l.tail {

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
 )
@@ -148,4 +149,25 @@ func TestAQueueIsConsumedThroughRollsReuseAndKills(t *testing.T) {
 			return errors.Join(err, q.Close())
 		})
 	})
+}
+
+func TestAFollowerDoesNotChaseAQuickerWriterForEver(t *testing.T) {
+	const size, most = 40 << 10, 100 // Each record takes a file.
+	d := newDisk(t)
+	writer := open(t, d.Path("log"), segment.Options{Sync: segment.SyncNever, SegmentSize: 64 << 10})
+	appendNumbered(t, writer, 2, size)
+	written := 0
+	d.SetHook(func(c simdisk.Call) error {
+		if c.Op == "Open" && isSegment(c.Path) && written < most { // Only the follower opens one.
+			written++
+			appendNumbered(t, writer, 1, size)
+		}
+		return nil
+	})
+	follower := open(t, d.Path("log"), segment.Options{ReadOnly: true})
+	_, want := writer.Bounds()
+	if _, next := follower.Bounds(); next < want || written == 0 || written == most {
+		t.Errorf("the follower came to %d of %d, while the writer added %d files", next, want, written)
+	}
+	d.SetHook(nil)
 }
