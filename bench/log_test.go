@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"flag"
 	"math/rand/v2"
 	"testing"
 
@@ -138,9 +139,11 @@ func BenchmarkLogRecords(b *testing.B) {
 	})
 }
 
+var logMiB = flag.Int("log.mib", 1000, "the size of the largest log that BenchmarkLogOpen opens")
+
 // BenchmarkLogOpen opens and closes a log. The time should not grow with the log.
 func BenchmarkLogOpen(b *testing.B) {
-	each(b, "MiB", []int{1, 100, 1000}, func(b *testing.B, mib int) {
+	each(b, "MiB", []int{1, 100, *logMiB}, func(b *testing.B, mib int) {
 		dir := b.TempDir()
 		l, err := segment.Open(dir, unsynced)
 		check(b, err)
