@@ -68,6 +68,7 @@ func (c chart) draw(path string, results []result) error {
 		p.Legend.Add(system, line, points)
 	}
 	p.NominalX(labels...)
+	p.X.Min, p.X.Max = p.X.Min-0.15, p.X.Max+0.15
 	p.Y.Min, p.Y.Max = p.Y.Min/1.5, p.Y.Max*2
 	return p.Save(7*vg.Inch, 3.8*vg.Inch, path)
 }
