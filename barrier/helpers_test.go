@@ -60,11 +60,11 @@ func script(channels int, text string) barrier.Gate {
 		channel, what, _ := strings.Cut(word, ":")
 		it := barrier.Item{Kind: barrier.Kind(strings.IndexByte("dBCE?", what[0])), Seq: seq}
 		it.Channel, _ = strconv.Atoi(channel)
-		n, _ := strconv.Atoi(what[1:]) // No number is 0.
+		n, _ := strconv.ParseInt(what[1:], 10, 64) // No number is 0.
 		if it.Kind == barrier.Data {
 			it.Data = make([]byte, n)
 		} else {
-			it.Checkpoint = int64(n)
+			it.Checkpoint = n
 		}
 		seq++
 		return it, nil
