@@ -1,8 +1,10 @@
 package bench
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -15,6 +17,38 @@ var (
 	writerCounts = []int{2, 8, 64, 512}
 	unsynced     = segment.Options{Sync: segment.SyncNever}
 )
+
+var scale = flag.Int("scale", 1, "make the stores that are read or opened this many times as large")
+
+// eachSize runs a benchmark on records of each size from nothing to 16 MiB, and on a mix of sizes.
+// The number of records is a power of two, so that a mask picks one.
+func eachSize(b *testing.B, run func(b *testing.B, records [][]byte)) {
+	on := func(name string, records func() [][]byte) {
+		b.Run("size="+name, func(b *testing.B) {
+			all := records()
+			b.ReportAllocs()
+			b.SetBytes(int64(meanSize(all)))
+			run(b, all)
+		})
+	}
+	for _, size := range []int{0, 16, 128, 1000, 4 << 10, 64 << 10, 1 << 20, 16 << 20} {
+		on(strconv.Itoa(size), func() [][]byte { return payloads(min(16, 16<<20/max(size, 1)), size) })
+	}
+	on("mixed", func() [][]byte {
+		records, rng := payloads(1024, 16<<10), rand.New(rand.NewPCG(3, 4))
+		for i := range records {
+			records[i] = records[i][:rng.IntN(1<<rng.IntN(15)+1)] // Each power of two is about as likely.
+		}
+		return records
+	})
+}
+
+func meanSize(records [][]byte) (size int) {
+	for _, r := range records {
+		size += len(r)
+	}
+	return size / len(records)
+}
 
 // eachMode runs a benchmark in every sync mode, once for each of the values.
 func eachMode(b *testing.B, name string, values []int, run func(*testing.B, segment.Options, int)) {

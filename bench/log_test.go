@@ -1,8 +1,9 @@
 package bench
 
 import (
-	"flag"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/shale/shale/segment"
@@ -20,22 +21,41 @@ func newLog(b *testing.B, opts segment.Options) *segment.Log {
 }
 
 // fillLog appends about that many bytes, and returns the number of records.
-func fillLog(b *testing.B, l *segment.Log, bytes, size int) (n int) {
-	batch := payloads(64, size)
-	for ; n*size < bytes; n += len(batch) {
+func fillLog(b *testing.B, l *segment.Log, bytes, size int) int {
+	return fillLogWith(b, l, bytes, payloads(64, size))
+}
+
+func fillLogWith(b *testing.B, l *segment.Log, bytes int, batch [][]byte) (n int) {
+	for size := 16 + meanSize(batch); n*size < bytes; n += len(batch) {
 		_, err := l.AppendBatch(batch)
 		check(b, err)
 	}
 	return n
 }
 
+// closedLog returns the folder of a log of about that many bytes, and the number of its records.
+func closedLog(b *testing.B, bytes int, batch [][]byte) (dir string, n int) {
+	dir = b.TempDir()
+	l, err := segment.Open(dir, unsynced)
+	check(b, err)
+	n = fillLogWith(b, l, bytes, batch)
+	check(b, l.Close())
+	return dir, n
+}
+
+func eachModeAndSize(b *testing.B, run func(*testing.B, *segment.Log, [][]byte)) {
+	for _, mode := range syncModes {
+		b.Run(mode.String(), func(b *testing.B) {
+			eachSize(b, func(b *testing.B, records [][]byte) { run(b, newLog(b, segment.Options{Sync: mode}), records) })
+		})
+	}
+}
+
 // BenchmarkLogAppend grows a log from empty.
 func BenchmarkLogAppend(b *testing.B) {
-	eachMode(b, "size", recordSizes, func(b *testing.B, opts segment.Options, size int) {
-		l, records := newLog(b, opts), payloads(16, size)
-		b.SetBytes(int64(size))
+	eachModeAndSize(b, func(b *testing.B, l *segment.Log, records [][]byte) {
 		for i := 0; b.Loop(); i++ {
-			_, err := l.Append(records[i%16])
+			_, err := l.Append(records[i&(len(records)-1)])
 			check(b, err)
 		}
 	})
@@ -43,17 +63,27 @@ func BenchmarkLogAppend(b *testing.B) {
 
 // BenchmarkLogAppendReusing keeps a log short, so that it reuses its files.
 func BenchmarkLogAppendReusing(b *testing.B) {
-	eachMode(b, "size", recordSizes, func(b *testing.B, opts segment.Options, size int) {
-		l, records := newLog(b, opts), payloads(16, size)
-		keep := uint64(16 << 20 / size)
-		b.SetBytes(int64(size))
+	eachModeAndSize(b, func(b *testing.B, l *segment.Log, records [][]byte) {
+		keep := uint64(max(16<<20/(16+meanSize(records)), 1))
 		for i, due := 0, keep; b.Loop(); i++ {
-			seq, err := l.Append(records[i%16])
+			seq, err := l.Append(records[i&(len(records)-1)])
 			check(b, err)
 			if seq == due {
 				due += keep
 				check(b, l.TruncateFront(seq-keep+1))
 			}
+		}
+	})
+}
+
+// BenchmarkLogAppendFiles shows what small files cost.
+func BenchmarkLogAppendFiles(b *testing.B) {
+	eachMode(b, "KiB", []int{64, 1 << 10, 16 << 10}, func(b *testing.B, opts segment.Options, kib int) {
+		opts.SegmentSize = int64(kib) << 10
+		l, records := newLog(b, opts), payloads(16, 128)
+		for i := 0; b.Loop(); i++ {
+			_, err := l.Append(records[i%16])
+			check(b, err)
 		}
 	})
 }
@@ -66,6 +96,60 @@ func BenchmarkLogAppendWriters(b *testing.B) {
 			_, err := l.Append(records[i%16])
 			return err
 		})
+	})
+}
+
+// BenchmarkLogAppendBesideReaders times one writer while others read old records at random.
+func BenchmarkLogAppendBesideReaders(b *testing.B) {
+	eachMode(b, "readers", []int{1, 8}, func(b *testing.B, opts segment.Options, readers int) {
+		l, records := newLog(b, opts), payloads(16, 128)
+		n := fillLog(b, l, 8<<20, 128)
+		var done atomic.Bool
+		var reads atomic.Int64
+		var wg sync.WaitGroup
+		for range readers {
+			wg.Go(func() {
+				for ; !done.Load(); reads.Add(100) {
+					for range 100 {
+						if _, err := l.Get(1 + rand.Uint64N(uint64(n))); err != nil {
+							b.Error(err)
+						}
+					}
+				}
+			})
+		}
+		for i := 0; b.Loop(); i++ {
+			_, err := l.Append(records[i%16])
+			check(b, err)
+		}
+		done.Store(true)
+		wg.Wait()
+		b.ReportMetric(float64(reads.Load())/b.Elapsed().Seconds(), "reads/s")
+	})
+}
+
+// BenchmarkLogTail times one writer and a reader that waits for each of its records.
+func BenchmarkLogTail(b *testing.B) {
+	eachMode(b, "size", []int{128}, func(b *testing.B, opts segment.Options, size int) {
+		l, records := newLog(b, opts), payloads(16, size)
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			for next := uint64(1); next <= uint64(b.N); {
+				err := l.Wait(b.Context(), next)
+				if err == nil {
+					err = l.View(next, func(segment.Record) bool { next++; return true })
+				}
+				if err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		})
+		for i := range b.N {
+			_, err := l.Append(records[i%16])
+			check(b, err)
+		}
+		wg.Wait()
 	})
 }
 
@@ -95,21 +179,67 @@ func BenchmarkLogAppendAsync(b *testing.B) {
 	})
 }
 
+// BenchmarkLogUpkeep times each of the other calls, after an append that gives it work to do.
+func BenchmarkLogUpkeep(b *testing.B) {
+	for _, call := range []struct {
+		name string
+		do   func(l *segment.Log, seq uint64) error
+	}{
+		{"Sync", func(l *segment.Log, _ uint64) error { return l.Sync() }},
+		{"Bounds", func(l *segment.Log, _ uint64) error { l.Bounds(); return nil }},
+		{"Stats", func(l *segment.Log, _ uint64) error { _, err := l.Stats(); return err }},
+		{"TruncateFront", (*segment.Log).TruncateFront},
+		{"TruncateBack", (*segment.Log).TruncateBack},
+		{"Reset", (*segment.Log).Reset},
+	} {
+		b.Run(call.name, func(b *testing.B) {
+			l, record := newLog(b, unsynced), make([]byte, 128)
+			fillLog(b, l, *scale*64<<20, 128)
+			check(b, l.Sync())
+			for b.Loop() {
+				seq, err := l.Append(record)
+				check(b, err)
+				check(b, call.do(l, seq))
+			}
+		})
+	}
+}
+
 // eachFilledLog runs a benchmark on logs of 64 MiB, in each size of record.
 func eachFilledLog(b *testing.B, run func(b *testing.B, l *segment.Log, records int)) {
-	each(b, "size", recordSizes, func(b *testing.B, size int) {
+	eachSize(b, func(b *testing.B, batch [][]byte) {
 		l := newLog(b, unsynced)
-		n := fillLog(b, l, 64<<20, size)
-		b.SetBytes(int64(size))
-		run(b, l, n)
+		run(b, l, fillLogWith(b, l, *scale*64<<20, batch))
 	})
 }
 
 func BenchmarkLogGet(b *testing.B) {
 	eachFilledLog(b, func(b *testing.B, l *segment.Log, records int) {
-		rng := rand.New(rand.NewPCG(1, 2))
 		for b.Loop() {
-			_, err := l.Get(1 + rng.Uint64N(uint64(records)))
+			_, err := l.Get(1 + rand.Uint64N(uint64(records)))
+			check(b, err)
+		}
+	})
+}
+
+func BenchmarkLogGetReaders(b *testing.B) {
+	each(b, "readers", writerCounts, func(b *testing.B, readers int) {
+		l := newLog(b, unsynced)
+		records := fillLog(b, l, *scale*64<<20, 128)
+		together(b, readers, func(int) error {
+			_, err := l.Get(1 + rand.Uint64N(uint64(records)))
+			return err
+		})
+	})
+}
+
+// BenchmarkLogGetFiles reads at random from a log of 64 MiB in many small files.
+func BenchmarkLogGetFiles(b *testing.B) {
+	each(b, "files", []int{16, 128, 1024}, func(b *testing.B, files int) {
+		l := newLog(b, segment.Options{Sync: segment.SyncNever, SegmentSize: 64 << 20 / int64(files)})
+		records := fillLog(b, l, 64<<20, 128)
+		for b.Loop() {
+			_, err := l.Get(1 + rand.Uint64N(uint64(records)))
 			check(b, err)
 		}
 	})
@@ -139,16 +269,37 @@ func BenchmarkLogRecords(b *testing.B) {
 	})
 }
 
-var logMiB = flag.Int("log.mib", 1000, "the size of the largest log that BenchmarkLogOpen opens")
+// BenchmarkLogCold opens a log of 256 MiB that is not in the page cache, and then replays it, reads
+// 100 records at random, or appends one.
+func BenchmarkLogCold(b *testing.B) {
+	size := *scale * 256 << 20
+	dir, records := closedLog(b, size, payloads(64, 128))
+	cold := func(name string, bytes int, use func(*segment.Log) error) {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(bytes))
+			for b.Loop() {
+				chill(b, dir)
+				l, err := segment.Open(dir, unsynced)
+				check(b, err)
+				check(b, use(l))
+				check(b, l.Close())
+			}
+		})
+	}
+	cold("replay", size, func(l *segment.Log) error { return l.View(1, func(segment.Record) bool { return true }) })
+	cold("get", 0, func(l *segment.Log) (err error) {
+		for i := 0; i < 100 && err == nil; i++ {
+			_, err = l.Get(1 + rand.Uint64N(uint64(records)))
+		}
+		return err
+	})
+	cold("append", 0, func(l *segment.Log) error { _, err := l.Append(nil); return err })
+}
 
 // BenchmarkLogOpen opens and closes a log. The time should not grow with the log.
 func BenchmarkLogOpen(b *testing.B) {
-	each(b, "MiB", []int{1, 100, *logMiB}, func(b *testing.B, mib int) {
-		dir := b.TempDir()
-		l, err := segment.Open(dir, unsynced)
-		check(b, err)
-		fillLog(b, l, mib<<20, 128)
-		check(b, l.Close())
+	each(b, "MiB", []int{1, 100, *scale * 1000}, func(b *testing.B, mib int) {
+		dir, _ := closedLog(b, mib<<20, payloads(64, 128))
 		for b.Loop() {
 			l, err := segment.Open(dir, segment.Options{})
 			check(b, err)
