@@ -10,11 +10,12 @@ import (
 	"fmt"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 )
 
 // ErrUnfinished is what any Open gives for a backup, a load or a repair that was cut short.
 // Run the repair again; remove the others.
-var ErrUnfinished = engine.ErrUnfinished
+var ErrUnfinished = folder.ErrUnfinished
 
 // Options configure a long job. The zero value will do.
 type Options struct {

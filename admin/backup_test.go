@@ -36,7 +36,7 @@ func TestBackupCopiesEachKindAndOverwritesNothing(t *testing.T) {
 		if _, err := admin.Backup(t.Context(), dir, to, admin.Options{}); !errors.Is(err, fs.ErrExist) {
 			t.Errorf("a second backup: %v", err)
 		}
-		if !reflect.DeepEqual(copied, storetest.Files(t, to)) || !reflect.DeepEqual(f, folder(storetest.Files(t, dir))) {
+		if !reflect.DeepEqual(copied, storetest.Files(t, to)) || !reflect.DeepEqual(f, image(storetest.Files(t, dir))) {
 			t.Error("a folder has changed")
 		}
 		if !reflect.DeepEqual(storetest.MustRead(t, to, kind), stateOf(t, f, kind)) {
@@ -69,7 +69,7 @@ func TestABackupThatWasCutShortDoesNotOpen(t *testing.T) {
 	closeDisk(t, d)
 	for i, im := range crashes {
 		d := im.Mount()
-		empty := len(folderOn(d, "to")) == 0
+		empty := len(imageOn(d, "to")) == 0
 		_, err := admin.Repair(t.Context(), d.Path("to"), admin.RepairOptions{})
 		if err == nil || i == len(crashes)-1 {
 			if !reflect.DeepEqual(storetest.MustRead(t, d.Path("to"), format.Queue), want) {
@@ -100,7 +100,7 @@ func TestACanceledJobLeavesNothing(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if _, err := os.Stat(to); !errors.Is(err, fs.ErrNotExist) || !reflect.DeepEqual(f, folder(storetest.Files(t, dir))) {
+	if _, err := os.Stat(to); !errors.Is(err, fs.ErrNotExist) || !reflect.DeepEqual(f, image(storetest.Files(t, dir))) {
 		t.Errorf("something is left: %v", err)
 	}
 }

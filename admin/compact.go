@@ -22,7 +22,7 @@ func Compact(ctx context.Context, dir string, opts Options) (before, after int64
 	}
 	before, err = l.StoreBytes()
 	if err = errors.Join(err, l.Close()); err == nil { // Its mappings would keep dead files alive.
-		err = compact(ctx, dir, l.Identity().Kind, opts)
+		err = compact(ctx, dir, l.ID.Kind, opts)
 	}
 	if err == nil {
 		after, err = l.StoreBytes()

@@ -16,16 +16,16 @@ import (
 
 	"github.com/shale/shale/admin"
 	"github.com/shale/shale/internal/crashtest"
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/storetest"
 	"github.com/shale/shale/segment"
 )
 
 // harm damages one file, most often where it hurts most, and says how.
-func (f folder) harm(rng *rand.Rand) string {
+func (f image) harm(rng *rand.Rand) string {
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(name string) bool {
-		return len(f[name]) == 0 || name == engine.StableName // Its loss is refused.
+		return len(f[name]) == 0 || name == folder.StableName // Its loss is refused.
 	})
 	name := names[rng.IntN(len(names))]
 	if rng.IntN(6) == 0 && len(f[manifest]) > 0 {
@@ -56,7 +56,7 @@ func (f folder) harm(rng *rand.Rand) string {
 }
 
 // spared reports whether the stored form of a payload is the same in both folders.
-func spared(before, after folder, kind format.Kind, payload string) bool {
+func spared(before, after image, kind format.Kind, payload string) bool {
 	ahead, behind := format.RecordHeaderSize, 0
 	if kind == format.Journal || kind == format.TTL {
 		ahead, behind = 80, 64 // The entry's own fields, and a commit.
@@ -78,7 +78,7 @@ func numberOf(r storetest.Record) int {
 }
 
 // checkRepair repairs damaged, and holds the result against the sound store that it was.
-func checkRepair(t *testing.T, sound, damaged folder, kind format.Kind, want storetest.State) (admin.Outcome, error) {
+func checkRepair(t *testing.T, sound, damaged image, kind format.Kind, want storetest.State) (admin.Outcome, error) {
 	d := damaged.mount()
 	defer closeDisk(t, d)
 	dir := d.Path("s")
@@ -86,14 +86,14 @@ func checkRepair(t *testing.T, sound, damaged folder, kind format.Kind, want sto
 	if err != nil {
 		return dry, err
 	}
-	if !reflect.DeepEqual(folderOn(d, "s"), damaged) {
+	if !reflect.DeepEqual(imageOn(d, "s"), damaged) {
 		return dry, errors.New("the dry run changed the folder")
 	}
 	outcome, err := admin.Repair(t.Context(), dir, admin.RepairOptions{})
 	if dry.Originals = outcome.Originals; err != nil || !reflect.DeepEqual(dry, outcome) {
 		return outcome, fmt.Errorf("the dry run said %+v, and the repair %+v, %w", dry, outcome, err)
 	}
-	for name, data := range folderOn(d, "s/originals-1") {
+	for name, data := range imageOn(d, "s/originals-1") {
 		if name != "report.json" && !bytes.Equal(data, damaged[name]) {
 			return outcome, fmt.Errorf("the original of %s has changed", name)
 		}
@@ -180,8 +180,8 @@ func TestRepairKeepsAllThatRandomDamageSpared(t *testing.T) {
 }
 
 func TestRepairLosesNothingWithTheManifestOrHeaders(t *testing.T) {
-	wipe := func(ids ...int) func(folder) {
-		return func(f folder) {
+	wipe := func(ids ...int) func(image) {
+		return func(f image) {
 			for _, id := range ids {
 				clear(f[storetest.Segment(id)][:format.Start])
 			}
@@ -190,16 +190,16 @@ func TestRepairLosesNothingWithTheManifestOrHeaders(t *testing.T) {
 	storetest.EachKind(t, func(t *testing.T, kind format.Kind) {
 		sound, other := made(t, kind), made(t, kind)
 		want := stateOf(t, sound, kind)
-		for name, harm := range map[string]func(folder){
-			"no manifest":             func(f folder) { delete(f, manifest) },
-			"another's manifest":      func(f folder) { f[manifest] = other[manifest] },
+		for name, harm := range map[string]func(image){
+			"no manifest":             func(f image) { delete(f, manifest) },
+			"another's manifest":      func(f image) { f[manifest] = other[manifest] },
 			"one header":              wipe(2),
 			"all headers":             wipe(1, 2, 3, 4, 5),
-			"manifest, all but first": func(f folder) { wipe(2, 3, 4, 5)(f); clear(f[manifest]) },
-			"swapped files": func(f folder) {
+			"manifest, all but first": func(f image) { wipe(2, 3, 4, 5)(f); clear(f[manifest]) },
+			"swapped files": func(f image) {
 				f[storetest.Segment(2)], f[storetest.Segment(4)] = f[storetest.Segment(4)], f[storetest.Segment(2)]
 			},
-			"another's file behind the end": func(f folder) { f[storetest.Segment(40)] = other[storetest.Segment(1)] },
+			"another's file behind the end": func(f image) { f[storetest.Segment(40)] = other[storetest.Segment(1)] },
 		} {
 			damaged := sound.clone()
 			harm(damaged)

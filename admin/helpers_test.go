@@ -16,18 +16,18 @@ var rounds = flag.Int("admin.rounds", 8, "how many randomly damaged stores of ea
 
 const manifest = "shale.manifest"
 
-// A folder is the bytes of a store's files, by name.
-type folder map[string][]byte
+// An image is the bytes of a store's files, by name.
+type image map[string][]byte
 
-func made(t *testing.T, kind format.Kind) folder {
+func made(t *testing.T, kind format.Kind) image {
 	d := simdisk.New()
 	storetest.Make(t, d.Path("s"), kind)
 	defer closeDisk(t, d)
-	return folderOn(d, "s")
+	return imageOn(d, "s")
 }
 
-func folderOn(d *simdisk.Disk, name string) folder {
-	f := folder{}
+func imageOn(d *simdisk.Disk, name string) image {
+	f := image{}
 	for path, data := range d.Snapshot().Files() {
 		if dir, file := filepath.Split(path); dir == name+"/" {
 			f[file] = data
@@ -36,7 +36,7 @@ func folderOn(d *simdisk.Disk, name string) folder {
 	return f
 }
 
-func (f folder) clone() folder {
+func (f image) clone() image {
 	c := maps.Clone(f)
 	for name, data := range c {
 		c[name] = append([]byte{}, data...)
@@ -45,7 +45,7 @@ func (f folder) clone() folder {
 }
 
 // mount puts the folder on a simulated disk, as "s".
-func (f folder) mount() *simdisk.Disk {
+func (f image) mount() *simdisk.Disk {
 	files := map[string][]byte{}
 	for name, data := range f {
 		files["s/"+name] = data
@@ -59,7 +59,7 @@ func closeDisk(t *testing.T, d *simdisk.Disk) {
 }
 
 // write puts the folder on the real disk.
-func (f folder) write(t *testing.T) string {
+func (f image) write(t *testing.T) string {
 	dir := t.TempDir()
 	for name, data := range f {
 		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
@@ -74,7 +74,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func stateOf(t *testing.T, f folder, kind format.Kind) storetest.State {
+func stateOf(t *testing.T, f image, kind format.Kind) storetest.State {
 	t.Helper()
 	d := f.mount()
 	defer closeDisk(t, d)

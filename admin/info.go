@@ -67,7 +67,7 @@ func Inspect(dir string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	id := l.Identity()
+	id := l.ID
 	info := Info{
 		Kind: id.Kind.String(), Format: int(id.Version), ID: hex.EncodeToString(id.Store[:]),
 		Closed: l.Clean(), Damaged: len(problems) > 0, Files: []File{},
@@ -81,7 +81,7 @@ func Inspect(dir string) (Info, error) {
 var readOnly = segment.Options{ReadOnly: true}
 
 func (info *Info) fill(l *engine.Log) (err error) {
-	kind := l.Identity().Kind
+	kind := l.ID.Kind
 	if info.First, err = l.FirstLive(); err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (info *Info) fill(l *engine.Log) (err error) {
 	case contents.Journaled(kind):
 		err = info.fillJournal(l, files)
 	case kind == format.Queue && !info.Damaged:
-		err = info.fillConsumers(l.Dir())
+		err = info.fillConsumers(l.Dir)
 	}
 	for _, f := range files {
 		if f.End == format.Start && f.Next > info.First && !contents.Journaled(kind) { // A gap.
@@ -109,7 +109,7 @@ func (info *Info) fill(l *engine.Log) (err error) {
 		info.Files, info.LiveBytes = append(info.Files, File{filepath.Base(f.Path), f.Size, live}), info.LiveBytes+live
 	}
 	if kind == format.TTL && err == nil {
-		err = info.countKeys(l.Dir())
+		err = info.countKeys(l.Dir)
 	}
 	return err
 }

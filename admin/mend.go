@@ -21,7 +21,7 @@ func (o *Outcome) mend(ctx context.Context, dir, draft string, progress engine.P
 	}
 	defer l.Close()
 	o.add(problems)
-	kind := l.Identity().Kind
+	kind := l.ID.Kind
 	o.Kind, o.Lost = kind.String(), []Range{}
 	front, next := l.Bounds()
 	total := int64(next - front)

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/shale/shale/admin"
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/internal/storetest"
@@ -25,7 +25,7 @@ import (
 )
 
 // spoil flips a bit in each of the given payloads.
-func (f folder) spoil(numbers ...int) folder {
+func (f image) spoil(numbers ...int) image {
 	for _, n := range numbers {
 		for _, data := range f {
 			if at := bytes.Index(data, storetest.Payload(n)); at >= 0 {
@@ -59,7 +59,7 @@ func TestVerifyListsEveryProblemAndChangesNothing(t *testing.T) {
 	if !errors.Is(err, segment.ErrCorrupt) || !slices.Equal(got, want) {
 		t.Errorf("%v:\n%s", err, strings.Join(got, "\n"))
 	}
-	if !reflect.DeepEqual(folder(storetest.Files(t, dir)), f) {
+	if !reflect.DeepEqual(image(storetest.Files(t, dir)), f) {
 		t.Error("the folder has changed")
 	}
 }
@@ -154,7 +154,7 @@ func TestRepairRefusesAndChangesNothing(t *testing.T) {
 	refused(made(t, format.Log).write(t), nil)
 
 	raft := made(t, format.Raft)
-	delete(raft, engine.StableName)
+	delete(raft, folder.StableName)
 	refused(raft.write(t), segment.ErrCorrupt)
 
 	dir := made(t, format.Queue).spoil(9).write(t)
@@ -228,7 +228,7 @@ func TestRepairSurvivesACrashAtEachStep(t *testing.T) {
 					t.Fatalf("%v, crash %d: it opens in the middle: %v", kind, i, err)
 				}
 				unfinished++
-			case before != nil && (i == len(crashes)-1 || !reflect.DeepEqual(folderOn(d, "s"), damaged)):
+			case before != nil && (i == len(crashes)-1 || !reflect.DeepEqual(imageOn(d, "s"), damaged)):
 				t.Fatalf("%v, crash %d: neither mended nor as it was: %v", kind, i, before)
 			case before != nil && i%16 != 0: // All that it has left is a draft.
 				closeDisk(t, d)
@@ -238,7 +238,7 @@ func TestRepairSurvivesACrashAtEachStep(t *testing.T) {
 			if err != nil || before != nil && !slices.Equal(got.Lost, want.Lost) {
 				t.Fatalf("%v, crash %d: %+v, %v", kind, i, got, err)
 			}
-			originals := folderOn(d, "s/originals-1")
+			originals := imageOn(d, "s/originals-1")
 			for name, data := range damaged {
 				if len(data) > 0 && !bytes.Equal(data, originals[name]) {
 					t.Fatalf("%v, crash %d: the original of %s is gone", kind, i, name)
@@ -256,7 +256,7 @@ func TestRepairSurvivesACrashAtEachStep(t *testing.T) {
 }
 
 // failEach runs job on a copy of f again and again, and each time another call to the disk fails.
-func failEach(t *testing.T, f folder, job func(*simdisk.Disk) error, judge func(*simdisk.Disk, error)) {
+func failEach(t *testing.T, f image, job func(*simdisk.Disk) error, judge func(*simdisk.Disk, error)) {
 	for n, failed := int64(1), true; failed; n++ {
 		d := f.mount()
 		var calls atomic.Int64

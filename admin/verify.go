@@ -45,7 +45,7 @@ func Verify(ctx context.Context, dir string, opts Options) (Report, error) {
 	if err = errors.Join(err, l.Close()); err != nil {
 		return Report{}, err
 	}
-	r := Report{Kind: l.Identity().Kind.String(), Problems: []Problem{}}
+	r := Report{Kind: l.ID.Kind.String(), Problems: []Problem{}}
 	r.add(append(known, found...))
 	return r, r.err(dir)
 }
@@ -73,5 +73,5 @@ func Backup(ctx context.Context, dir, to string, opts Options) (Report, error) {
 	if !intact {
 		return Verify(context.WithoutCancel(ctx), to, opts)
 	}
-	return Report{Kind: l.Identity().Kind.String(), Problems: []Problem{}}, nil
+	return Report{Kind: l.ID.Kind.String(), Problems: []Problem{}}, nil
 }

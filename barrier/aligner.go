@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/scratch"
 	"github.com/shale/shale/segment"
 )
 
@@ -42,7 +42,7 @@ func NewAligner(g Gate, opts Options) (*Aligner, error) {
 	if err != nil {
 		return nil, err
 	}
-	scratch, err := engine.NewScratch(cmp.Or(opts.Dir, os.TempDir()))
+	space, err := scratch.New(cmp.Or(opts.Dir, os.TempDir()))
 	if err != nil {
 		return nil, fmt.Errorf("option Dir: the spill folder cannot be written: %w", err)
 	}
@@ -50,7 +50,7 @@ func NewAligner(g Gate, opts Options) (*Aligner, error) {
 		input:   in,
 		levels:  slices.Repeat([]int64{-1}, len(in.ended)),
 		decided: in.current,
-		hold:    hold{scratch: scratch, limit: cmp.Or(opts.MemoryLimit, defaultMemoryLimit)},
+		hold:    hold{scratch: space, limit: cmp.Or(opts.MemoryLimit, defaultMemoryLimit)},
 		open:    len(in.ended),
 	}, nil
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/scratch"
 )
 
 // A hold keeps items until their level is decided, and gives them back in their order of arrival.
@@ -21,7 +21,7 @@ type hold struct {
 	arrived uint64  // numbers the items
 
 	items, bytes int64
-	scratch      *engine.Scratch
+	scratch      *scratch.Space
 	spilled      int64
 	limit        int64
 	memory       int64    // the capacity of the lanes' buffers, and of the spare ones

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -19,7 +20,7 @@ type ledger struct {
 }
 
 func (l *ledger) open(log *engine.Log) (err error) {
-	if l.note, err = log.OwnNote(engine.LedgerName, l.Append(nil)); err != nil {
+	if l.note, err = log.OwnNote(folder.LedgerName, l.Append(nil)); err != nil {
 		return err
 	}
 	l.Ledger = format.ParseLedger(l.note.Value())

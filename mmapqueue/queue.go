@@ -198,7 +198,7 @@ func (q *Queue) SetAside(prefix string) (dir string, err error) {
 }
 
 // Path returns the queue's folder, as an absolute path.
-func (q *Queue) Path() string { return q.log.Dir() }
+func (q *Queue) Path() string { return q.log.Dir }
 
 // Name returns the last part of Path.
 func (q *Queue) Name() string { return filepath.Base(q.Path()) }
@@ -209,7 +209,7 @@ func (q *Queue) ID() ID { return q.id }
 // StoreID tells this queue from any other that was or will be made at its path. A backup of it, and
 // what was set aside from it, have the same StoreID, as they have the same item numbers.
 func (q *Queue) StoreID() string {
-	id := q.log.Identity().Store
+	id := q.log.ID.Store
 	return hex.EncodeToString(id[:])
 }
 

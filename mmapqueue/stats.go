@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -93,6 +94,6 @@ func (q *Queue) copyLedger() (ledger, error) {
 	if q.role == engine.Producer {
 		return ledger{Ledger: format.ParseLedger(q.ledger.Append(nil))}, nil
 	}
-	value, err := q.log.ReadNote(engine.LedgerName)
+	value, err := q.log.ReadNote(folder.LedgerName)
 	return ledger{Ledger: format.ParseLedger(value)}, err
 }

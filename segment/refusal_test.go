@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/disk"
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
 )
@@ -62,7 +62,7 @@ func TestOpenRefusesOtherFormats(t *testing.T) {
 		"flags 0x1":     {Version: format.Version, Kind: format.Log, Flags: 1},
 	} {
 		dir := t.TempDir()
-		must(t, engine.CreateCell(disk.At(dir), filepath.Join(dir, "shale.manifest"), id, []byte("unknown")))
+		must(t, folder.CreateCell(disk.At(dir), filepath.Join(dir, "shale.manifest"), id, []byte("unknown")))
 		refuseOpen(t, dir, segment.ErrFormat, cause)
 	}
 }

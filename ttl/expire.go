@@ -71,7 +71,7 @@ func (s *Store) reap() {
 	r.failing = err != nil
 	s.mu.Unlock()
 	if log := s.journal.Log(); news {
-		log.Options().Logger.Warn("shale: expiries cannot be written", "dir", log.Dir(), "cause", err)
+		log.Options().Logger.Warn("shale: expiries cannot be written", "dir", log.Dir, "cause", err)
 	}
 	if err = cmp.Or(s.await(ticket), err); errors.Is(err, segment.ErrFailed) {
 		s.mu.Lock()

@@ -107,7 +107,7 @@ func (s *Store) replay(id uint64, data []byte, it *item, now moment) (owner, los
 }
 
 func (s *Store) errMalformed(id uint64) error {
-	return fmt.Errorf("journal record %d is not one of a %v: %w", id, format.TTL, &segment.CorruptError{File: s.journal.Log().Dir()})
+	return fmt.Errorf("journal record %d is not one of a %v: %w", id, format.TTL, &segment.CorruptError{File: s.journal.Log().Dir})
 }
 
 // Restore builds a store in dir from what [Store.List] gave, with the same deadlines and revisions.

@@ -102,7 +102,7 @@ func (s *Store) copyEntries(ctx context.Context, from raft.LogStore) error {
 	start := last
 	for ; start > max(first, 1); start-- {
 		if _, err := read(start - 1); errors.Is(err, raft.ErrLogNotFound) {
-			s.log.Options().Logger.Warn("shale: the import leaves out the entries before a gap", "dir", s.log.Dir(), "first", start)
+			s.log.Options().Logger.Warn("shale: the import leaves out the entries before a gap", "dir", s.log.Dir, "first", start)
 			break
 		} else if err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/shale/shale/internal/disk"
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
 )
@@ -66,8 +66,8 @@ func parseValues(b []byte) (*values, bool) {
 // createCell runs before the manifest is made, so a store without its cell has lost it. A node must
 // not start afresh then: it could vote twice in one term.
 func createCell(fsys disk.FS, dir string, id format.Identity) error {
-	path, empty := filepath.Join(dir, engine.StableName), new(values).encode()
-	old, err := engine.OpenWideCell(fsys, path, false)
+	path, empty := filepath.Join(dir, folder.StableName), new(values).encode()
+	old, err := folder.OpenWideCell(fsys, path, false)
 	if err == nil {
 		if err = old.Close(); !bytes.Equal(old.Value(), empty) {
 			return fmt.Errorf("a term and a vote are there without their log: %w", &segment.CorruptError{File: dir})
@@ -76,12 +76,12 @@ func createCell(fsys disk.FS, dir string, id format.Identity) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return engine.CreateWideCell(fsys, path, id, empty)
+	return folder.CreateWideCell(fsys, path, id, empty)
 }
 
 func (s *Store) openCell() error {
-	path := filepath.Join(s.log.Dir(), engine.StableName)
-	cell, err := engine.OpenWideCell(disk.At(path), path, true)
+	path := filepath.Join(s.log.Dir, folder.StableName)
+	cell, err := folder.OpenWideCell(disk.At(path), path, true)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &segment.CorruptError{File: path}
 	} else if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
 )
@@ -32,7 +33,7 @@ type Store struct {
 	values atomic.Pointer[values] // those in the cell; nil once the store is closed
 
 	mu      sync.Mutex // held by writes, and guards all that follows
-	cell    *engine.Cell
+	cell    *folder.Cell
 	failure error // of a write to the cell
 	buf     []byte
 	records [][]byte
@@ -134,7 +135,7 @@ func (s *Store) get(index uint64, e *raft.Log) (commit uint64, err error) {
 	}
 	commit, ok := parseEntry(record, index, e)
 	if !ok {
-		return 0, &segment.CorruptError{File: s.log.Dir(), First: index, Last: index}
+		return 0, &segment.CorruptError{File: s.log.Dir, First: index, Last: index}
 	}
 	return commit, nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/journal"
 	"github.com/shale/shale/segment"
@@ -59,7 +60,7 @@ type logBuilder struct {
 }
 
 func (b *logBuilder) add(it *Item) (err error) {
-	switch kind := b.log.Identity().Kind; {
+	switch kind := b.log.ID.Kind; {
 	case (it.Type == Record || it.Type == Gap) && it.Seq != b.next, it.Type == Front && it.Seq < b.next:
 		return fmt.Errorf("%s %d stands where record %d is due", it.Type, it.Seq, b.next)
 	case it.Type == Record:
@@ -73,6 +74,8 @@ func (b *logBuilder) add(it *Item) (err error) {
 		err = b.restart(it.Next)
 	case it.Type == Gap && kind != format.Queue:
 		b.next, err = it.Next, b.log.Skip(it.Next-it.Seq)
+	case it.Type == Stable && len(it.Data) > format.MaxWideValue:
+		return fmt.Errorf("the stable store is %w", engine.ErrTooLarge)
 	case it.Type == Stable && kind == format.Raft:
 		b.hasStable, err = true, b.log.CreateStable(it.Data)
 	default:
@@ -99,8 +102,8 @@ func buildQueue(dir string, opts engine.Options, source Source) error {
 			return writeLedger(b.log, *it.Ledger)
 		case it.Type != Consumer:
 			return b.add(it)
-		case seen || it.Seq == 0 || len(it.Name) > engine.MaxConsumerName:
-			return fmt.Errorf("consumer %q comes twice, has no place, or has a name of over %d bytes", it.Name, engine.MaxConsumerName)
+		case seen || it.Seq == 0 || len(it.Name) > folder.MaxConsumerName:
+			return fmt.Errorf("consumer %q comes twice, has no place, or has a name of over %d bytes", it.Name, folder.MaxConsumerName)
 		}
 		places[it.Name] = it.Seq
 		return nil
@@ -116,7 +119,7 @@ func writeLedger(l *engine.Log, ledger format.Ledger) error {
 		return errors.New("the ledger's spans are too many, or out of order")
 	}
 	ledger.Floor = 0 // The front stands for it.
-	note, err := l.OwnNote(engine.LedgerName, ledger.Append(nil))
+	note, err := l.OwnNote(folder.LedgerName, ledger.Append(nil))
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 
 // OpenJournal loads the journal in a follower's log, damaged or not. The journal closes the log.
 func OpenJournal(l *engine.Log, observer journal.Observer) (*journal.Journal, error) {
-	return journal.OpenOn(l, journal.Config{Kind: l.Identity().Kind, Salvage: true, Observer: observer})
+	return journal.OpenOn(l, journal.Config{Kind: l.ID.Kind, Salvage: true, Observer: observer})
 }
 
 var errOvertaken = errors.New("the writer has compacted records before they were read: start again")

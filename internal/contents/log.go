@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -36,7 +37,7 @@ func OfLog(ctx context.Context, l *engine.Log, sel Selection) Source {
 		if err := emit(&Item{Type: Front, Seq: s.next}); err != nil {
 			return err
 		}
-		if l.Identity().Kind == format.Queue {
+		if l.ID.Kind == format.Queue {
 			if err := emitConsumers(l, emit); err != nil {
 				return err
 			}
@@ -45,7 +46,7 @@ func OfLog(ctx context.Context, l *engine.Log, sel Selection) Source {
 			it.Type, it.Data = Record, r.Data
 			return emit(it)
 		})
-		if err != nil || l.Identity().Kind != format.Raft {
+		if err != nil || l.ID.Kind != format.Raft {
 			return err
 		}
 		// Last, since the term must be no older than any entry.
@@ -66,7 +67,7 @@ func emitConsumers(l *engine.Log, emit Emit) error {
 			err = emit(&Item{Type: Consumer, Name: p.Consumer, Seq: p.Next})
 		}
 	}
-	note, noteErr := l.ReadNote(engine.LedgerName)
+	note, noteErr := l.ReadNote(folder.LedgerName)
 	if err = cmp.Or(err, noteErr); err != nil || note == nil {
 		return err
 	}

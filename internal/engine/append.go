@@ -3,10 +3,10 @@ package engine
 import (
 	"fmt"
 	"math"
-	"path/filepath"
 	"sync"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -141,11 +141,4 @@ func (l *Log) appended() {
 }
 
 // explainFault names the likely cause of a fault on a write to a file.
-func (l *Log) explainFault(id uint64) error { return explainWriteFault(l.fs, l.SegmentPath(id)) }
-
-func explainWriteFault(fsys disk.FS, path string) error {
-	if free, err := fsys.Free(filepath.Dir(path)); err == nil && free < disk.HugePage {
-		return fmt.Errorf("write %q: %w", path, ErrNoSpace)
-	}
-	return fmt.Errorf("write %q: %w: it was cut short, or its device failed", path, disk.ErrFault)
-}
+func (l *Log) explainFault(id uint64) error { return folder.ExplainWriteFault(l.FS, l.SegmentPath(id)) }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -20,13 +21,12 @@ import (
 //  2. The queue's own manifest drops all items. From here on the move will be finished.
 //  3. An earlier copy is removed, the files move, the draft takes its name, and the plan is removed.
 const (
-	planName       = "queue.aside"
 	asideDraftName = "queue.aside.manifest"
 )
 
 // An aside is a move that is under way.
 type aside struct {
-	from, to folder
+	from, to folder.Folder
 	manifest format.Manifest
 	lock     io.Closer // of to
 }
@@ -35,7 +35,7 @@ type aside struct {
 // The caller serializes it with Close and with itself.
 func (l *Log) SetAside(prefix string) (dir string, err error) {
 	const maxName = 255
-	name := prefix + "_" + filepath.Base(l.dir)
+	name := prefix + "_" + filepath.Base(l.Dir)
 	if prefix == "" || strings.ContainsAny(prefix, "/\\:\x00") || len(name) > maxName {
 		return "", errors.New("the prefix must be a part of one folder's name")
 	}
@@ -73,11 +73,11 @@ func (l *Log) SetAside(prefix string) (dir string, err error) {
 	if a.lock != nil {
 		err = errors.Join(err, a.lock.Close())
 	}
-	return a.to.dir, err
+	return a.to.Dir, err
 }
 
 func (l *Log) asideTo(name string) *aside {
-	return &aside{from: l.folder, to: folder{fs: l.fs, dir: filepath.Join(filepath.Dir(l.dir), name), id: l.id}}
+	return &aside{from: l.Folder, to: folder.Folder{FS: l.FS, Dir: filepath.Join(filepath.Dir(l.Dir), name), ID: l.ID}}
 }
 
 // awaitUnmapped gives readers a moment to leave, since Windows moves no file that is mapped.
@@ -91,24 +91,24 @@ func awaitUnmapped(files []*file) {
 // claim makes and locks the copy's folder, unless it holds another kind of store or is in use.
 func (a *aside) claim() (err error) {
 	to := &a.to
-	switch kind, err := KindOf(to.dir); {
+	switch kind, err := folder.KindOf(to.Dir); {
 	case err == nil && kind != format.Queue:
-		return fmt.Errorf("%w: %q holds a %v", ErrFormat, to.dir, kind)
+		return fmt.Errorf("%w: %q holds a %v", ErrFormat, to.Dir, kind)
 	case err != nil && !isLost(err):
 		return err
 	}
-	if err := makeDir(to.fs, to.dir); err != nil {
+	if err := folder.MakeDir(to.FS, to.Dir); err != nil {
 		return err
 	}
-	if a.lock, err = to.fs.Lock(to.path(lockName)); err != nil {
-		return fmt.Errorf("%q: %w", to.dir, err)
+	if a.lock, err = to.FS.Lock(to.Path(folder.LockName)); err != nil {
+		return fmt.Errorf("%q: %w", to.Dir, err)
 	}
-	names, err := to.fs.List(to.dir)
+	names, err := to.FS.List(to.Dir)
 	for _, name := range names {
-		if consumer, ok := consumerOf(name, lockSuffix); ok && err == nil {
+		if consumer, ok := folder.ConsumerOf(name, folder.LockSuffix); ok && err == nil {
 			var lock io.Closer
-			if lock, err = to.lockConsumer(consumer); err != nil {
-				return fmt.Errorf("%q: consumer %q: %w", to.dir, consumer, err)
+			if lock, err = lockConsumer(to, consumer); err != nil {
+				return fmt.Errorf("%q: consumer %q: %w", to.Dir, consumer, err)
 			}
 			err = lock.Close()
 		}
@@ -124,10 +124,10 @@ func (a *aside) encoded() []byte {
 
 func (a *aside) plan() error {
 	from := &a.from
-	if err := CreateCell(from.fs, from.path(planName), from.id, append(a.encoded(), filepath.Base(a.to.dir)...)); err != nil {
+	if err := folder.CreateCell(from.FS, from.Path(folder.PlanName), from.ID, append(a.encoded(), filepath.Base(a.to.Dir)...)); err != nil {
 		return err
 	}
-	if err := from.fs.SyncDir(from.dir); err != nil {
+	if err := from.FS.SyncDir(from.Dir); err != nil {
 		return err
 	}
 	return a.draft()
@@ -136,17 +136,17 @@ func (a *aside) plan() error {
 // draft moves the copy's manifest into place as the files will move, and so proves that they can.
 func (a *aside) draft() error {
 	from, to := &a.from, &a.to
-	if err := CreateCell(from.fs, from.path(asideDraftName), from.id, a.encoded()); err != nil {
+	if err := folder.CreateCell(from.FS, from.Path(asideDraftName), from.ID, a.encoded()); err != nil {
 		return err
 	}
-	if err := from.fs.Rename(from.path(asideDraftName), to.path(asideDraftName)); err != nil {
+	if err := from.FS.Rename(from.Path(asideDraftName), to.Path(asideDraftName)); err != nil {
 		return err
 	}
 	return a.syncBoth()
 }
 
 func (a *aside) syncBoth() error {
-	return errors.Join(a.to.fs.SyncDir(a.to.dir), a.from.fs.SyncDir(a.from.dir))
+	return errors.Join(a.to.FS.SyncDir(a.to.Dir), a.from.FS.SyncDir(a.from.Dir))
 }
 
 func (a *aside) moves(id uint64) bool { return a.manifest.FirstFile <= id && id <= a.manifest.Mark.ID }
@@ -154,12 +154,12 @@ func (a *aside) moves(id uint64) bool { return a.manifest.FirstFile <= id && id 
 // finish can be repeated from any point. It returns the size of the files that it moved.
 func (a *aside) finish() (moved int64, err error) {
 	from, to := &a.from, &a.to
-	ids, err := from.segments()
+	ids, err := from.Segments()
 	if err != nil {
 		return 0, err
 	}
 	ids = slices.DeleteFunc(ids, func(id uint64) bool { return !a.moves(id) })
-	if _, err = to.fs.Size(to.path(asideDraftName)); errors.Is(err, fs.ErrNotExist) {
+	if _, err = to.FS.Size(to.Path(asideDraftName)); errors.Is(err, fs.ErrNotExist) {
 		if len(ids) == 0 {
 			return 0, a.dropPlan()
 		}
@@ -170,16 +170,16 @@ func (a *aside) finish() (moved int64, err error) {
 	}
 	for _, id := range ids {
 		if err == nil {
-			size, _ := from.fs.Size(from.SegmentPath(id)) // It only counts against a quota.
+			size, _ := from.FS.Size(from.SegmentPath(id)) // It only counts against a quota.
 			moved += size
-			err = from.fs.Rename(from.SegmentPath(id), to.SegmentPath(id))
+			err = from.FS.Rename(from.SegmentPath(id), to.SegmentPath(id))
 		}
 	}
 	if err == nil {
 		err = a.syncBoth() // Or a power cut could leave a manifest without its files.
 	}
 	if err == nil {
-		err = to.fs.Rename(to.path(asideDraftName), to.path(manifestName))
+		err = to.FS.Rename(to.Path(asideDraftName), to.Path(folder.ManifestName))
 	}
 	if err != nil {
 		return moved, err
@@ -191,40 +191,40 @@ func (a *aside) finish() (moved int64, err error) {
 // replaced by those to come.
 func (a *aside) removeEarlierCopy() error {
 	to := &a.to
-	names, err := to.fs.List(to.dir)
+	names, err := to.FS.List(to.Dir)
 	if err != nil {
 		return err
 	}
-	ids, err := to.segments()
+	ids, err := to.Segments()
 	names = slices.DeleteFunc(names, func(name string) bool {
-		_, isLock := consumerOf(name, lockSuffix)
-		return !isLock && !IsNote(name) && name != planName
+		_, isLock := folder.ConsumerOf(name, folder.LockSuffix)
+		return !isLock && !folder.IsNote(name) && name != folder.PlanName
 	})
 	for _, id := range slices.DeleteFunc(ids, a.moves) {
-		names = append(names, segmentName(id))
+		names = append(names, folder.SegmentName(id))
 	}
-	for _, name := range slices.Insert(names, 0, manifestName) {
+	for _, name := range slices.Insert(names, 0, folder.ManifestName) {
 		if err == nil {
-			err = unlessAbsent(to.fs.Remove(to.path(name)))
+			err = folder.UnlessAbsent(to.FS.Remove(to.Path(name)))
 		}
 	}
 	return err
 }
 
 func (a *aside) dropPlan() error {
-	if err := a.to.fs.SyncDir(a.to.dir); err != nil { // The copy's manifest has its name first.
+	if err := a.to.FS.SyncDir(a.to.Dir); err != nil { // The copy's manifest has its name first.
 		return err
 	}
-	if err := a.from.fs.Remove(a.from.path(planName)); err != nil {
+	if err := a.from.FS.Remove(a.from.Path(folder.PlanName)); err != nil {
 		return err
 	}
-	return a.from.fs.SyncDir(a.from.dir) // Or a later Open would want the copy's lock again.
+	return a.from.FS.SyncDir(a.from.Dir) // Or a later Open would want the copy's lock again.
 }
 
 func (a *aside) abandon() error {
 	from, to := &a.from, &a.to
-	_, _ = from.fs.Remove(from.path(asideDraftName)), to.fs.Remove(to.path(asideDraftName)) // They do no harm.
-	return from.fs.Remove(from.path(planName))
+	_, _ = from.FS.Remove(from.Path(asideDraftName)), to.FS.Remove(to.Path(asideDraftName)) // They do no harm.
+	return from.FS.Remove(from.Path(folder.PlanName))
 }
 
 // resumeAside finishes or forgets a move that a crash cut short. It comes before recovery, which
@@ -233,9 +233,9 @@ func (l *Log) resumeAside() error {
 	if l.cfg.Kind != format.Queue {
 		return nil
 	}
-	plan, err := OpenCell(l.fs, l.path(planName), false)
+	plan, err := folder.OpenCell(l.FS, l.Path(folder.PlanName), false)
 	if err != nil {
-		return unlessAbsent(err)
+		return folder.UnlessAbsent(err)
 	}
 	value := plan.Value()
 	manifest, ok := format.ParseManifest(value[:min(len(value), format.ManifestSize)])
@@ -243,8 +243,8 @@ func (l *Log) resumeAside() error {
 		return err
 	}
 	name := string(value[min(len(value), format.ManifestSize):])
-	if !ok || plan.Identity() != l.id || !filepath.IsLocal(name) || filepath.Base(name) != name || name == "." {
-		return &CorruptError{File: l.path(planName)}
+	if !ok || plan.Identity() != l.ID || !filepath.IsLocal(name) || filepath.Base(name) != name || name == "." {
+		return &CorruptError{File: l.Path(folder.PlanName)}
 	}
 	a := l.asideTo(name)
 	a.manifest = manifest

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -15,7 +16,7 @@ import (
 // if the writer has reused a file first it goes on from a later moment, with the copies that still serve.
 type backup struct {
 	log    *Log
-	to     folder
+	to     folder.Folder
 	copies map[uint64]*replica
 	meter  meter
 }
@@ -37,11 +38,11 @@ var errOvertaken = errors.New("the writer was quicker")
 // Damage is copied as it is. The names in the folder are durable after its next sync.
 func (l *Log) CopyTo(ctx context.Context, dir string, progress Progress) (intact bool, err error) {
 	b := backup{log: l, copies: map[uint64]*replica{}, meter: meter{report: progress}}
-	if b.to, err = folderAt(dir); err != nil {
+	if b.to, err = folder.At(dir); err != nil {
 		return false, err
 	}
-	if b.to.id = l.id; l.manifest.rotten() { // The log may end later than it seems to.
-		return false, &CorruptError{File: l.path(manifestName)}
+	if b.to.ID = l.ID; l.manifest.Rotten() { // The log may end later than it seems to.
+		return false, &CorruptError{File: l.Path(folder.ManifestName)}
 	}
 	for {
 		if intact, err = b.try(ctx); !errors.Is(err, errOvertaken) {
@@ -97,10 +98,10 @@ func (b *backup) readNotes() (map[string][]byte, error) {
 	if b.log.cfg.Kind != format.Queue {
 		return nil, nil
 	}
-	names, err := b.log.fs.List(b.log.dir)
+	names, err := b.log.FS.List(b.log.Dir)
 	notes := map[string][]byte{}
-	for _, name := range slices.DeleteFunc(withLostCursors(names), func(name string) bool { return !IsNote(name) }) {
-		_, isCursor := consumerOf(name, cursorSuffix)
+	for _, name := range slices.DeleteFunc(folder.WithLostCursors(names), func(name string) bool { return !folder.IsNote(name) }) {
+		_, isCursor := folder.ConsumerOf(name, folder.CursorSuffix)
 		switch n, openErr := b.log.watchNote(name); {
 		case openErr == nil:
 			notes[name], err = n.value, errors.Join(err, n.Close())
@@ -136,7 +137,7 @@ func (b *backup) plan(m moment) (todo []*replica, err error) {
 	}
 	for id, r := range earlier {
 		if r.made {
-			err = errors.Join(err, b.to.fs.Remove(b.to.SegmentPath(id)))
+			err = errors.Join(err, b.to.FS.Remove(b.to.SegmentPath(id)))
 		}
 	}
 	return todo, err
@@ -158,15 +159,15 @@ func (b *backup) copy(m moment, r *replica) (err error) {
 		return b.blame(m, r)
 	}
 	path := b.to.SegmentPath(r.ID)
-	target, err := b.to.fs.Create(path, len(data))
+	target, err := b.to.FS.Create(path, len(data))
 	if err != nil {
 		return err
 	}
 	r.made = true
 	target.Prepare(0, len(data), disk.Burst)
-	if copyPages(target.Bytes(), data) != nil {
-		err = explainWriteFault(b.to.fs, path)
-	} else if r.intact = r.Salt != 0 && b.to.intact(target.Bytes(), r.Extent); !r.intact {
+	if folder.CopyPages(target.Bytes(), data) != nil {
+		err = folder.ExplainWriteFault(b.to.FS, path)
+	} else if r.intact = r.Salt != 0 && intact(&b.to, target.Bytes(), r.Extent); !r.intact {
 		err = b.blame(m, r)
 	}
 	b.log.unpin(r.source)
@@ -187,7 +188,7 @@ func (b *backup) blame(m moment, r *replica) error {
 
 func (b *backup) writeCells(m moment, notes map[string][]byte) error {
 	for _, name := range slices.Sorted(maps.Keys(notes)) {
-		if err := CreateCell(b.to.fs, b.to.path(name), b.to.id, notes[name]); err != nil {
+		if err := folder.CreateCell(b.to.FS, b.to.Path(name), b.to.ID, notes[name]); err != nil {
 			return err
 		}
 	}
@@ -195,5 +196,5 @@ func (b *backup) writeCells(m moment, notes map[string][]byte) error {
 	state.Mark, state.Sealed, state.Clean, state.Failed, state.Witness = m.tail, true, true, false, 0
 	var value [format.ManifestSize]byte
 	state.Put(&value)
-	return CreateCell(b.to.fs, b.to.path(manifestName), b.to.id, value[:])
+	return folder.CreateCell(b.to.FS, b.to.Path(folder.ManifestName), b.to.ID, value[:])
 }

@@ -1,24 +1,24 @@
 package engine
 
 import (
-	"errors"
 	"slices"
 
-	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
 // A chain is a log's files as of one moment. It learns what they hold from their headers on
 // demand, so that neither Open nor the heap grows with their number.
 type chain struct {
-	*folder
+	*folder.Folder
+	atlas        atlas
 	first, front uint64 // the first file and the first record
 	tail         format.Extent
 }
 
 // chain needs mu.
 func (l *Log) chain() chain {
-	return chain{folder: &l.folder, first: l.state.FirstFile, front: l.state.Front, tail: l.tail}
+	return chain{Folder: &l.Folder, atlas: l.atlas, first: l.state.FirstFile, front: l.state.Front, tail: l.tail}
 }
 
 // find returns the extent that holds seq. It tries the file guess first, and then bisects.
@@ -55,7 +55,7 @@ func (c chain) describeAny(id, limit uint64) (e format.Extent, ok bool, err erro
 	if e, ok, err = c.describe(id); ok || err != nil {
 		return e, ok, err
 	}
-	present, err := c.segments()
+	present, err := c.Segments()
 	for err == nil && !ok {
 		i, _ := slices.BinarySearch(present, id+1)
 		if i == len(present) {
@@ -78,44 +78,5 @@ func (c chain) describe(id uint64) (e format.Extent, ok bool, err error) {
 	if f := c.atlas[id]; f != nil {
 		return f.Extent, true, nil
 	}
-	own, err := c.readHead(id)
-	if err != nil {
-		return e, false, err
-	}
-	next, err := c.readHead(id + 1)
-	switch {
-	case err != nil:
-		return e, false, err
-	case own.sealed && own.begins(next.Prev) && own.seal.Next < next.Prev.Next:
-		return own.seal, true, nil // The successor is a copy from before the cut.
-	case next.valid:
-		return next.Prev, true, nil
-	case own.sealed:
-		return own.seal, true, nil
-	case own.valid:
-		e, err = c.survey(own.Extent())
-		return e, err == nil, unlessAbsent(err)
-	}
-	return e, false, nil
-}
-
-// survey finds the last whole batch of a file whose end nothing records, stepping over damage.
-func (d *folder) survey(whole format.Extent) (format.Extent, error) {
-	f, err := d.openFile(whole, false)
-	if err != nil {
-		return whole, err
-	}
-	fault := disk.Guard(f.data, func() {
-		for e := whole; ; {
-			h, off, ok := format.FindRecord(f.data, e.End, len(f.data), e.Salt)
-			if !ok || e.First+uint64(h.Ordinal)+1 <= e.Next {
-				return
-			}
-			e.Next, e.End = e.First+uint64(h.Ordinal), off
-			if e.Add(int(h.Length)); !h.More() {
-				whole = e
-			}
-		}
-	})
-	return whole, errors.Join(fault, f.unpin())
+	return c.Describe(id)
 }

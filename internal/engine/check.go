@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -105,23 +106,23 @@ func (l *Log) Check(ctx context.Context, progress Progress) ([]Problem, error) {
 }
 
 // holds reports whether the file that e describes is there, and intact.
-func (d *folder) holds(e format.Extent, m *meter) (bool, error) {
-	f, err := d.openFile(e, false)
+func (l *Log) holds(e format.Extent, m *meter) (bool, error) {
+	f, err := l.openFile(e, false)
 	if err != nil {
-		return false, unlessAbsent(err)
+		return false, folder.UnlessAbsent(err)
 	}
 	defer m.add(len(f.data))
-	return d.intact(f.data, e), f.unpin()
+	return intact(&l.Folder, f.data, e), f.unpin()
 }
 
 // intact reports whether data has the header and all the records of the file that e describes.
-func (d *folder) intact(data []byte, e format.Extent) (ok bool) {
+func intact(d *folder.Folder, data []byte, e format.Extent) (ok bool) {
 	fault := disk.Guard(data, func() {
 		if len(data) < e.End {
 			return
 		}
-		h := d.parseHead((*[format.Start]byte)(data), e.ID)
-		ok = h.begins(e) && h.Prev.Next == e.First && (!h.sealed || h.seal.Next >= e.Next) &&
+		h := d.ParseHead((*[format.Start]byte)(data), e.ID)
+		ok = h.Begins(e) && h.Prev.Next == e.First && (!h.Sealed || h.Seal.Next >= e.Next) &&
 			(isGap(&e) || allRecords(data[:e.End], e))
 	})
 	return ok && fault == nil
@@ -160,22 +161,22 @@ const (
 )
 
 func (c *checker) checkHead(id uint64) error {
-	h, err := c.readHead(id)
+	h, err := c.ReadHead(id)
 	e, described, describeErr := c.describe(id)
-	size, sizeErr := c.fs.Size(c.SegmentPath(id))
-	if err = errors.Join(err, describeErr, unlessAbsent(sizeErr)); err != nil || c.log.gaveUp(c.moment, id) {
+	size, sizeErr := c.FS.Size(c.SegmentPath(id))
+	if err = errors.Join(err, describeErr, folder.UnlessAbsent(sizeErr)); err != nil || c.log.gaveUp(c.moment, id) {
 		return err
 	}
 	switch path := c.SegmentPath(id); {
 	case sizeErr != nil:
 		c.note(path, isMissing)
-	case h.foreign:
+	case h.Foreign:
 		c.note(path, isForeign)
 	case size < format.Start || described && size < int64(e.End):
 		c.note(path, "it was cut short")
-	case !h.valid:
+	case !h.Valid:
 		c.note(path, "its header is damaged, or another file's")
-	case described && !h.begins(e):
+	case described && !h.Begins(e):
 		c.note(path, "it is not the file that the log had under this name")
 	}
 	return nil
@@ -216,63 +217,35 @@ func (c *checker) lose(damage *CorruptError, from uint64) {
 // checkOthers checks the cells beside the log, and the files that a writer would take for strays.
 func (c *checker) checkOthers() error {
 	l := c.log
-	if l.manifest != nil && l.manifest.rotten() {
-		c.note(l.path(manifestName), isDamaged)
+	if l.manifest != nil && l.manifest.Rotten() {
+		c.note(l.Path(folder.ManifestName), isDamaged)
 	}
-	names, err := l.fs.List(l.dir)
-	if l.cfg.Kind == format.Raft && !slices.Contains(names, StableName) {
-		c.note(l.path(StableName), isMissing)
+	names, err := l.FS.List(l.Dir)
+	if l.cfg.Kind == format.Raft && !slices.Contains(names, folder.StableName) {
+		c.note(l.Path(folder.StableName), isMissing)
 	}
-	for _, name := range withLostCursors(names) {
+	for _, name := range folder.WithLostCursors(names) {
 		var found error
-		switch id, isSegment := segmentID(name); {
+		switch id, isSegment := folder.SegmentID(name); {
 		case isSegment && (id < c.first || id > c.tail.ID):
-			var h head
-			if h, found = l.readHead(id); h.foreign {
-				c.note(l.path(name), isForeign)
+			var h folder.Head
+			if h, found = l.ReadHead(id); h.Foreign {
+				c.note(l.Path(name), isForeign)
 			}
-		case l.cfg.Kind == format.Raft && name == StableName:
+		case l.cfg.Kind == format.Raft && name == folder.StableName:
 			_, found = l.ReadStable()
-		case l.cfg.Kind == format.Queue && IsNote(name):
+		case l.cfg.Kind == format.Queue && folder.IsNote(name):
 			var n *Note
 			n, found = l.watchNote(name)
 			found = errors.Join(found, n.Close())
-		case l.cfg.Kind == format.Queue && name == planName:
-			_, found = l.readCell(name)
+		case l.cfg.Kind == format.Queue && name == folder.PlanName:
+			_, found = l.ReadCell(name)
 		}
 		if errors.Is(found, ErrCorrupt) {
-			c.note(l.path(name), isDamaged)
+			c.note(l.Path(name), isDamaged)
 		} else if !errors.Is(found, fs.ErrNotExist) {
 			err = errors.Join(err, found)
 		}
 	}
 	return err
-}
-
-// readCell returns the value of one of the store's cells.
-func (d *folder) readCell(name string) ([]byte, error) {
-	cell, err := OpenCell(d.fs, d.path(name), false)
-	if err != nil {
-		return nil, err
-	}
-	if cell.Identity() != d.id {
-		err = &CorruptError{File: d.path(name)}
-	}
-	return cell.Value(), errors.Join(err, cell.Close())
-}
-
-// rotten reports whether the cell's value may be older than any crash can leave it: both live slots are
-// spoilt, and so is an identity, which each write of a slot leaves as it was.
-func (c *Cell) rotten() (rotten bool) {
-	fault := disk.Guard(c.data, func() {
-		for i := range format.Slots {
-			_, whole := c.parse(i)
-			if whole && i < firstStable {
-				rotten = false
-				return
-			}
-			rotten = rotten || !whole && !format.HasIdentity(c.buf, c.current.Identity)
-		}
-	})
-	return rotten && c.current.Generation > 1 || fault != nil
 }

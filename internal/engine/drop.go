@@ -17,11 +17,11 @@ func (l *Log) DropBefore(file uint64) error {
 	if err := l.Refusal(); err != nil {
 		return err
 	}
-	h, err := l.readHead(file)
+	h, err := l.ReadHead(file)
 	if err != nil {
 		return err
 	}
-	if !h.valid {
+	if !h.Valid {
 		return &CorruptError{File: l.SegmentPath(file)}
 	}
 	if err := l.leapOver(h.Prev); err != nil {

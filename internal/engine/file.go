@@ -33,13 +33,13 @@ func newFile(f disk.File, e format.Extent) *file {
 	return mapped
 }
 
-func (d *folder) openFile(e format.Extent, writable bool) (*file, error) {
+func (l *Log) openFile(e format.Extent, writable bool) (*file, error) {
 	var f disk.File
 	var err error
-	if leaf := d.atlas[e.ID]; leaf != nil {
-		f, err = leaf.open(d.fs)
+	if leaf := l.atlas[e.ID]; leaf != nil {
+		f, err = leaf.open(l.FS)
 	} else {
-		f, err = d.fs.Open(d.SegmentPath(e.ID), writable)
+		f, err = l.FS.Open(l.SegmentPath(e.ID), writable)
 	}
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func unpinAll(files []*file) (err error) {
 func (l *Log) unpin(files ...*file) {
 	for _, f := range files {
 		if err := f.unpin(); err != nil {
-			l.opts.Logger.Warn("shale: cannot close a file", "dir", l.dir, "cause", err)
+			l.opts.Logger.Warn("shale: cannot close a file", "dir", l.Dir, "cause", err)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 // startFollowing finds the log's end as recovery would.
 func (l *Log) startFollowing() error {
-	ids, err := l.segments()
+	ids, err := l.Segments()
 	if err != nil {
 		return err
 	}

@@ -5,12 +5,13 @@ import (
 	"io/fs"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
 // Inspect opens a store of any kind as a follower.
 func Inspect(dir string) (*Log, error) {
-	kind, err := KindOf(dir)
+	kind, err := folder.KindOf(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +89,7 @@ func (l *Log) Files(from uint64) ([]FileInfo, error) {
 			break
 		}
 		f.ID = id
-		if f.Size, err = l.fs.Size(f.Path); errors.Is(err, fs.ErrNotExist) {
+		if f.Size, err = l.FS.Size(f.Path); errors.Is(err, fs.ErrNotExist) {
 			if err = nil; l.gaveUp(m, id) {
 				continue
 			}
@@ -110,21 +111,11 @@ func (l *Log) Files(from uint64) ([]FileInfo, error) {
 	return files, err
 }
 
-// StoreBytes returns the size of all the store's files.
-func (d *folder) StoreBytes() (total int64, err error) {
-	names, err := d.storeFiles()
-	for _, name := range names {
-		size, _ := d.fs.Size(d.path(name)) // The writer may have removed it.
-		total += size
-	}
-	return total, err
-}
-
 // Places returns a queue's first item that is still needed, and its consumers.
 func (l *Log) Places() (head uint64, places []Place, err error) {
 	r := Roster{log: l}
 	head, places, err = r.Places()
-	ledger, ledgerErr := l.ReadNote(LedgerName)
+	ledger, ledgerErr := l.ReadNote(folder.LedgerName)
 	_, end := l.written()
 	return max(head, min(format.ParseLedger(ledger).Floor, end)), places, errors.Join(err, ledgerErr, r.unwatch())
 }
@@ -141,20 +132,12 @@ func (l *Log) FirstLive() (uint64, error) {
 
 // ReadStable returns the value of a Raft log's stable store.
 func (l *Log) ReadStable() ([]byte, error) {
-	cell, err := OpenWideCell(l.fs, l.path(StableName), false)
+	cell, err := folder.OpenWideCell(l.FS, l.Path(folder.StableName), false)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = &CorruptError{File: l.path(StableName)}
+		err = &CorruptError{File: l.Path(folder.StableName)}
 	}
 	if err != nil {
 		return nil, err
 	}
 	return cell.Value(), errors.Join(l.Vouch(cell), cell.Close())
-}
-
-// CreateStable gives a Raft log that is being built its stable store.
-func (d *folder) CreateStable(value []byte) error {
-	if len(value) > format.MaxWideValue {
-		return ErrTooLarge
-	}
-	return CreateWideCell(d.fs, d.path(StableName), d.id, value)
 }

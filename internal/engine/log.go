@@ -13,16 +13,18 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
 // A Log is an open store. It is safe for concurrent use.
 type Log struct {
-	folder
+	folder.Folder
 	opts     Options
 	cfg      Config
 	lock     io.Closer // nil in a follower
 	recovery Recovery
+	atlas    atlas // nil except in a log that Salvage has opened
 	relay    relay // behind opts.Logger
 
 	// The locks are taken in the order in which they stand. Only mu is on the path of an append,
@@ -40,8 +42,8 @@ type Log struct {
 	frozen  bool // a follower does not look for news
 
 	state    format.Manifest
-	manifest *Cell // nil after Close, which a note can outlive
-	unsaved  bool  // state has changed since it was last flushed
+	manifest *folder.Cell // nil after Close, which a note can outlive
+	unsaved  bool         // state has changed since it was last flushed
 	// savedFront is the front that a power cut would leave.
 	savedFront uint64
 	// unproven counts the dead records that the mark has stepped over without a flush. Until the
@@ -64,12 +66,6 @@ type Log struct {
 	background
 	closeOnce sync.Once
 }
-
-// Dir returns the store's folder, as an absolute path.
-func (l *Log) Dir() string { return l.dir }
-
-// Identity returns what tells this store from any other.
-func (l *Log) Identity() format.Identity { return l.id }
 
 // Options returns the options in force, defaults included. Their Logger may be used under any lock.
 func (l *Log) Options() Options { return l.opts }
@@ -106,7 +102,7 @@ func (l *Log) fail(cause error) error {
 	if l.failure == nil {
 		// The cause is not wrapped: its ErrNoSpace would promise that nothing was written.
 		l.failure = fmt.Errorf("%w: %s", ErrFailed, cause.Error())
-		l.opts.Logger.Error("shale: the store takes no more writes", "dir", l.dir, "cause", cause)
+		l.opts.Logger.Error("shale: the store takes no more writes", "dir", l.Dir, "cause", cause)
 		if !l.closed {
 			l.refusal = l.failure
 		}

@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/shale/shale/internal/format"
+import (
+	"github.com/shale/shale/internal/folder"
+	"github.com/shale/shale/internal/format"
+)
 
 // save makes state survive the process's death now, and a power cut within a tick. It needs mu.
 func (l *Log) save() error {
@@ -19,22 +22,22 @@ func (l *Log) store() error {
 }
 
 // Witness notes that a cell beside the log has flushed its value. It costs no flush of its own.
-func (l *Log) Witness(c *Cell) error {
+func (l *Log) Witness(c *folder.Cell) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.refusal != nil {
 		return l.refusal
 	}
-	l.state.Witness = c.current.Generation
+	l.state.Witness = c.Generation()
 	return l.save()
 }
 
 // Vouch returns a CorruptError if a cell is another store's, or older than it was at a Witness.
-func (l *Log) Vouch(c *Cell) error {
+func (l *Log) Vouch(c *folder.Cell) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.Identity() != l.id || c.current.Generation < l.state.Witness {
-		return &CorruptError{File: c.path}
+	if c.Identity() != l.ID || c.Generation() < l.state.Witness {
+		return &CorruptError{File: c.Path()}
 	}
 	return nil
 }
@@ -95,7 +98,7 @@ func (l *Log) flushAsManifest(state format.Manifest) error {
 func (l *Log) loadManifest() (format.Manifest, error) {
 	m, ok := format.ParseManifest(l.manifest.Value())
 	if !ok {
-		return m, &CorruptError{File: l.path(manifestName)}
+		return m, &CorruptError{File: l.Path(folder.ManifestName)}
 	}
 	return m, nil
 }

@@ -10,14 +10,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
 // A group's folder holds one for each node, and that one for each of the node's queues.
 const (
-	groupLockName = "group.lock"
-	nodePrefix    = "node-"
-	queuePrefix   = "queue-"
+	nodePrefix  = "node-"
+	queuePrefix = "queue-"
 	// A name that is too long for a folder is cut, told apart by a hash, and stored whole in a cell.
 	maxEscapedNode = 120
 	hashMark       = "+"
@@ -26,30 +26,28 @@ const (
 	droppedName = "group.dropped"
 )
 
-var errGroup = fmt.Errorf("%w: it holds a group of queues", ErrFormat)
-
 // Nodes is the folder of a group of queues. The caller serializes the calls.
 type Nodes struct {
-	folder
+	folder.Folder
 	io.Closer // the lock
 }
 
 // OpenNodes locks a group's folder, which it creates if need be, and finishes a drop that a crash
 // cut short.
 func OpenNodes(dir string) (*Nodes, error) {
-	d, err := folderAt(dir)
+	d, err := folder.At(dir)
 	if err != nil {
 		return nil, err
 	}
-	if isStore, err := d.exists(); err != nil && !errors.Is(err, errGroup) {
+	if isStore, err := d.Exists(); err != nil && !errors.Is(err, folder.ErrGroup) {
 		return nil, err
 	} else if isStore {
 		return nil, fmt.Errorf("%w: it holds a single store, not a group", ErrFormat)
 	}
-	if err := makeDir(d.fs, d.dir); err != nil {
+	if err := folder.MakeDir(d.FS, d.Dir); err != nil {
 		return nil, err
 	}
-	lock, err := d.fs.Lock(d.path(groupLockName))
+	lock, err := d.FS.Lock(d.Path(folder.GroupLockName))
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +59,7 @@ func OpenNodes(dir string) (*Nodes, error) {
 }
 
 func nodeFolder(node string) (name string, isCut bool) {
-	if name = escape(node); len(name) <= maxEscapedNode {
+	if name = folder.Escape(node); len(name) <= maxEscapedNode {
 		return nodePrefix + name, false
 	}
 	hash := sha256.Sum256([]byte(node))
@@ -70,7 +68,7 @@ func nodeFolder(node string) (name string, isCut bool) {
 
 func (n *Nodes) nodePath(node string) string {
 	name, _ := nodeFolder(node)
-	return n.path(name)
+	return n.Path(name)
 }
 
 // QueuePath returns the folder of one of a node's queues.
@@ -80,11 +78,11 @@ func (n *Nodes) QueuePath(node string, number int) string {
 
 // List returns the nodes that have a folder.
 func (n *Nodes) List() (nodes []string, err error) {
-	names, err := n.fs.List(n.dir)
+	names, err := n.FS.List(n.Dir)
 	for _, name := range names {
-		node, _ := unescape(strings.TrimPrefix(name, nodePrefix))
+		node, _ := folder.Unescape(strings.TrimPrefix(name, nodePrefix))
 		if strings.HasPrefix(name, nodePrefix) && strings.Contains(name, hashMark) {
-			cell, err := OpenCell(n.fs, filepath.Join(n.path(name), nodeCellName), false)
+			cell, err := folder.OpenCell(n.FS, filepath.Join(n.Path(name), nodeCellName), false)
 			if isLost(err) {
 				continue // Make restores it.
 			}
@@ -108,7 +106,7 @@ func (n *Nodes) Make(node string) (queues int, err error) {
 		return 0, fmt.Errorf("the name is %w: the limit is %d bytes", ErrTooLarge, format.MaxValue)
 	}
 	dir := n.nodePath(node)
-	if err := makeDir(n.fs, dir); err != nil {
+	if err := folder.MakeDir(n.FS, dir); err != nil {
 		return 0, err
 	}
 	if _, isCut := nodeFolder(node); isCut {
@@ -116,7 +114,7 @@ func (n *Nodes) Make(node string) (queues int, err error) {
 			return 0, err
 		}
 	}
-	names, err := n.fs.List(dir)
+	names, err := n.FS.List(dir)
 	for _, name := range names {
 		number, err := strconv.ParseUint(strings.TrimPrefix(name, queuePrefix), 10, 16)
 		if err == nil && name == queuePrefix+strconv.Itoa(int(number)) {
@@ -129,14 +127,14 @@ func (n *Nodes) Make(node string) (queues int, err error) {
 // saveName leaves the folder's sync to the opening of the node's first queue.
 func (n *Nodes) saveName(node string) error {
 	path := filepath.Join(n.nodePath(node), nodeCellName)
-	cell, err := OpenCell(n.fs, path, false)
+	cell, err := folder.OpenCell(n.FS, path, false)
 	if err == nil {
 		return cell.Close()
 	}
 	if !isLost(err) {
 		return err
 	}
-	return CreateCell(n.fs, path, format.Identity{Version: format.Version, Kind: format.Queue}, []byte(node))
+	return folder.CreateCell(n.FS, path, format.Identity{Version: format.Version, Kind: format.Queue}, []byte(node))
 }
 
 // Drop durably removes a node whose queues are closed, with all its files.
@@ -149,10 +147,10 @@ func (n *Nodes) drop(dir string) error {
 	if err := n.purge(); err != nil {
 		return err
 	}
-	if err := n.fs.Rename(dir, n.path(droppedName)); err != nil {
+	if err := n.FS.Rename(dir, n.Path(droppedName)); err != nil {
 		return err
 	}
-	if err := n.fs.SyncDir(filepath.Dir(dir)); err != nil {
+	if err := n.FS.SyncDir(filepath.Dir(dir)); err != nil {
 		return fmt.Errorf("%w: %s", ErrFailed, err.Error())
 	}
 	return n.purge()
@@ -160,27 +158,27 @@ func (n *Nodes) drop(dir string) error {
 
 // purge removes what was dropped, once no power cut can give it its old name back.
 func (n *Nodes) purge() error {
-	if _, err := n.fs.Size(n.path(droppedName)); err != nil {
-		return unlessAbsent(err)
+	if _, err := n.FS.Size(n.Path(droppedName)); err != nil {
+		return folder.UnlessAbsent(err)
 	}
-	if err := n.fs.SyncDir(n.dir); err != nil {
+	if err := n.FS.SyncDir(n.Dir); err != nil {
 		return err
 	}
-	return n.removeAll(n.path(droppedName))
+	return n.removeAll(n.Path(droppedName))
 }
 
 // removeAll follows no link: it looks only into what cannot be removed as it is.
 func (n *Nodes) removeAll(path string) error {
-	err := n.fs.Remove(path)
+	err := n.FS.Remove(path)
 	if !errors.Is(err, fs.ErrExist) { // Which is also what a folder that is not empty gives.
-		return unlessAbsent(err)
+		return folder.UnlessAbsent(err)
 	}
-	names, err := n.fs.List(path)
+	names, err := n.FS.List(path)
 	for _, name := range names {
 		err = errors.Join(err, n.removeAll(filepath.Join(path, name)))
 	}
 	if err != nil {
 		return err
 	}
-	return n.fs.Remove(path)
+	return n.FS.Remove(path)
 }

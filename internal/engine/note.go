@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"sync"
 
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -16,8 +17,8 @@ type Note struct {
 	flushMu sync.Mutex // the right to stage and flush
 
 	// Under Log.mu, in a note that is owned. In one that is watched, the caller serializes.
-	cell    *Cell  // nil after Close
-	value   []byte // with its tag
+	cell    *folder.Cell // nil after Close
+	value   []byte       // with its tag
 	unsaved bool
 }
 
@@ -25,15 +26,15 @@ type Note struct {
 func (l *Log) watchNote(name string) (*Note, error) { return l.openNote(name, false) }
 
 func (l *Log) openNote(name string, writable bool) (*Note, error) {
-	cell, err := OpenCell(l.fs, l.path(name), writable)
-	if consumer, isCursor := consumerOf(name, cursorSuffix); isCursor && errors.Is(err, fs.ErrNotExist) && l.hasLock(consumer) {
-		err = &CorruptError{File: l.path(name)}
+	cell, err := folder.OpenCell(l.FS, l.Path(name), writable)
+	if consumer, isCursor := folder.ConsumerOf(name, folder.CursorSuffix); isCursor && errors.Is(err, fs.ErrNotExist) && l.HasLock(consumer) {
+		err = &CorruptError{File: l.Path(name)}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if cell.Identity() != l.id || !bytes.HasPrefix(cell.Value(), format.Tag(name)) {
-		return nil, errors.Join(&CorruptError{File: l.path(name)}, cell.Close())
+	if cell.Identity() != l.ID || !bytes.HasPrefix(cell.Value(), format.Tag(name)) {
+		return nil, errors.Join(&CorruptError{File: l.Path(name)}, cell.Close())
 	}
 	return &Note{log: l, cell: cell, value: bytes.Clone(cell.Value())}, nil
 }
@@ -58,11 +59,11 @@ func (l *Log) ReadNote(name string) ([]byte, error) {
 func (l *Log) OwnNote(name string, fresh []byte) (*Note, error) {
 	n, err := l.openNote(name, true)
 	if errors.Is(err, ErrCorrupt) {
-		l.opts.Logger.Warn("shale: replacing a damaged file; no item is lost", "file", l.path(name))
+		l.opts.Logger.Warn("shale: replacing a damaged file; no item is lost", "file", l.Path(name))
 	}
 	isNew := isLost(err)
 	if isNew {
-		if err = CreateCell(l.fs, l.path(name), l.id, append(format.Tag(name), fresh...)); err == nil {
+		if err = folder.CreateCell(l.FS, l.Path(name), l.ID, append(format.Tag(name), fresh...)); err == nil {
 			n, err = l.openNote(name, true)
 		}
 	}

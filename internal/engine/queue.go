@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -27,8 +28,8 @@ func OpenQueue(dir string, opts Options, role Role, quota int64) (*Roster, error
 	l, err := Open(dir, opts, cfg)
 	if errors.Is(err, ErrLocked) {
 		// A consumer holds the log's lock only while it holds the gate.
-		d, _ := folderAt(dir) // It has just succeeded.
-		if gate, gateErr := d.awaitGate(); gateErr == nil {
+		d, _ := folder.At(dir) // It has just succeeded.
+		if gate, gateErr := awaitGate(&d); gateErr == nil {
 			l, err = Open(dir, opts, cfg)
 			_ = gate.Close() // It ends with its descriptor in any case.
 		}
@@ -50,15 +51,15 @@ func OpenQueue(dir string, opts Options, role Role, quota int64) (*Roster, error
 }
 
 // awaitGate takes the lock that is held briefly for each change to who owns what.
-func (d *folder) awaitGate() (io.Closer, error) {
+func awaitGate(d *folder.Folder) (io.Closer, error) {
 	const patience = time.Minute // Its holder may be stopped.
 	for pause, waited := minPoll, time.Duration(0); ; pause = min(2*pause, maxPoll) {
-		gate, err := d.fs.Lock(d.path(gateName))
+		gate, err := d.FS.Lock(d.Path(folder.GateName))
 		if !errors.Is(err, ErrLocked) {
 			return gate, err
 		}
 		if waited += pause; waited > patience {
-			return nil, fmt.Errorf("%q has for a minute been %w", d.path(gateName), err)
+			return nil, fmt.Errorf("%q has for a minute been %w", d.Path(folder.GateName), err)
 		}
 		time.Sleep(pause)
 	}
@@ -69,7 +70,7 @@ func (r *Roster) gated(change func() error) error {
 	if err := r.log.Refusal(); err != nil && !errors.Is(err, ErrReadOnly) {
 		return err
 	}
-	gate, err := r.log.awaitGate()
+	gate, err := awaitGate(&r.log.Folder)
 	if err != nil {
 		return err
 	}
@@ -101,7 +102,7 @@ func (r *Roster) prepare(role Role) error {
 	var ahead []string
 	for _, c := range r.cursors {
 		if c.note == nil {
-			l.opts.Logger.Warn("shale: a cursor is damaged, and its consumer starts again at the oldest item", "dir", l.dir, "consumer", c.name)
+			l.opts.Logger.Warn("shale: a cursor is damaged, and its consumer starts again at the oldest item", "dir", l.Dir, "consumer", c.name)
 		} else if role == Producer && c.next.Load() > end {
 			ahead = append(ahead, c.name)
 		}
@@ -110,7 +111,7 @@ func (r *Roster) prepare(role Role) error {
 		return err
 	}
 	for _, name := range ahead {
-		l.opts.Logger.Warn("shale: a consumer had removed items that were never synced, and goes on at the end", "dir", l.dir, "consumer", name, "next", end)
+		l.opts.Logger.Warn("shale: a consumer had removed items that were never synced, and goes on at the end", "dir", l.Dir, "consumer", name, "next", end)
 		c, err := r.own(name)
 		if err == nil {
 			err = r.disown(c)
@@ -158,7 +159,7 @@ func (l *Log) Reclaimable(seq uint64) bool {
 		e, err := chain.find(seq, chain.first)
 		return err == nil && e.ID > chain.first
 	}
-	size, err := l.fs.Size(l.SegmentPath(chain.tail.ID))
+	size, err := l.FS.Size(l.SegmentPath(chain.tail.ID))
 	return err == nil && seq >= chain.tail.Next && size > idleTail
 }
 
@@ -170,7 +171,7 @@ func (r *Roster) Reclaim() (pending bool, err error) {
 	if err != nil || !l.Reclaimable(head) {
 		return false, err
 	}
-	gate, err := l.fs.Lock(l.path(gateName))
+	gate, err := l.FS.Lock(l.Path(folder.GateName))
 	if err == nil {
 		err = errors.Join(l.truncateAsWriter(head), gate.Close())
 	}
@@ -187,11 +188,11 @@ func (l *Log) truncateAsWriter(front uint64) error {
 		opts.Sync = SyncAlways
 	}
 	l.mu.Unlock()
-	writer, err := Open(l.dir, opts, Config{Kind: format.Queue, MustExist: true})
+	writer, err := Open(l.Dir, opts, Config{Kind: format.Queue, MustExist: true})
 	if err != nil {
 		return err
 	}
-	if writer.id == l.id { // Or else another queue has taken its place.
+	if writer.ID == l.ID { // Or else another queue has taken its place.
 		err = writer.TruncateFront(front)
 	}
 	return errors.Join(err, writer.Close())
@@ -268,28 +269,16 @@ func (l *Log) pinFrom(seq *uint64) (view, error) {
 }
 
 // QueueBytes is DiskBytes with the queue's notes.
-func (d *folder) QueueBytes() (int64, error) {
-	total, err := d.DiskBytes()
+func (l *Log) QueueBytes() (int64, error) {
+	total, err := l.DiskBytes()
 	if err != nil {
 		return 0, err
 	}
-	names, err := d.fs.List(d.dir)
+	names, err := l.FS.List(l.Dir)
 	for _, name := range names {
-		if IsNote(name) {
+		if folder.IsNote(name) {
 			total += format.CellSize
 		}
 	}
 	return total, err
-}
-
-// Free returns the bytes that this process may still use on the store's disk.
-func (d *folder) Free() (int64, error) { return d.fs.Free(d.dir) }
-
-// Permitted reports whether this process may read and write the store. It changes nothing.
-func (d *folder) Permitted() bool {
-	if _, err := d.fs.List(d.dir); err != nil {
-		return false
-	}
-	f, err := d.fs.Open(d.path(manifestName), true)
-	return err == nil && f.Close() == nil
 }

@@ -181,7 +181,7 @@ func (r *reader) guardedWalk(visit Visitor) (err error) {
 		if fault == nil {
 			return err
 		}
-		size, err := l.fs.Size(l.SegmentPath(v.ID))
+		size, err := l.FS.Size(l.SegmentPath(v.ID))
 		if r.visiting || err != nil || size >= int64(len(data)) {
 			r.visiting = false
 			return fault

@@ -37,7 +37,7 @@ func (l *Log) reclaim() {
 	l.mu.Unlock()
 	prev, keepUntil, err := chain.lastDead()
 	if err != nil {
-		l.opts.Logger.Warn("shale: cannot find the files to reclaim", "dir", l.dir, "cause", err)
+		l.opts.Logger.Warn("shale: cannot find the files to reclaim", "dir", l.Dir, "cause", err)
 	}
 	if prev.ID >= chain.first {
 		l.dropThrough(func() (format.Extent, bool) { return prev, true })
@@ -64,11 +64,11 @@ func (c chain) lastDead() (prev format.Extent, until uint64, err error) {
 	if until = e.Next; e.ID == c.tail.ID {
 		until = math.MaxUint64
 	}
-	h, err := c.readHead(e.ID)
+	h, err := c.ReadHead(e.ID)
 	switch {
 	case err != nil: // A mark that the next header does not agree with would end recovery there.
 		return prev, c.front + 1, err
-	case h.begins(e):
+	case h.Begins(e):
 		return h.Prev, until, nil
 	}
 	return noFile(e.ID-1, e.First), until, nil
@@ -117,7 +117,7 @@ func (l *Log) sweepBut(reusable uint64) {
 		l.supply.recycled = reusable
 	}
 	l.mu.Unlock()
-	for _, id := range l.presentAmong(l.swept, first) {
+	for _, id := range l.PresentAmong(l.swept, first) {
 		if id != reusable && !l.remove(id) {
 			l.unswept = append(l.unswept, id)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -25,7 +26,7 @@ func (l *Log) Recovery() Recovery { return l.recovery }
 // recover finds the log's end and makes the store ready for writes. It changes nothing before it
 // knows that it will not refuse the store, and needs no new file.
 func (l *Log) recover() error {
-	ids, err := l.segments()
+	ids, err := l.Segments()
 	if err != nil {
 		return err
 	}
@@ -37,7 +38,7 @@ func (l *Log) recover() error {
 		return err
 	}
 	// The last writer may have died before it synced the manifest's name or its slots.
-	if err := l.fs.SyncDir(l.dir); err != nil {
+	if err := l.FS.SyncDir(l.Dir); err != nil {
 		return err
 	}
 	if err := l.manifest.Own(); err != nil {
@@ -86,7 +87,7 @@ func (l *Log) findEnd(ids []uint64) error {
 		if id <= l.tail.ID {
 			continue
 		}
-		h, err := l.readHead(id)
+		h, err := l.ReadHead(id)
 		if err != nil {
 			return err
 		}
@@ -94,7 +95,7 @@ func (l *Log) findEnd(ids []uint64) error {
 		// names, nor a later epoch than the manifest's. Files behind those are kept.
 		lost := id > l.tail.ID+1 && (i == 0 || ids[i-1] != id-1)
 		behindDamage := lost || damaged && l.tail.ID == l.state.Mark.ID
-		if !h.valid || h.Epoch < l.state.Epoch || h.Epoch == l.state.Epoch && !behindDamage {
+		if !h.Valid || h.Epoch < l.state.Epoch || h.Epoch == l.state.Epoch && !behindDamage {
 			continue
 		}
 		// The log was reset here, or to lower numbers in a file that has been reclaimed since.
@@ -112,12 +113,12 @@ func (l *Log) findEnd(ids []uint64) error {
 // extendWithoutHeader keeps the records behind the mark in a file whose header is damaged.
 // The manifest's copy of the salt vouches for them.
 func (l *Log) extendWithoutHeader() error {
-	if h, err := l.readHead(l.tail.ID); err != nil || h.valid {
+	if h, err := l.ReadHead(l.tail.ID); err != nil || h.Valid {
 		return err
 	}
 	f, err := l.openFile(l.tail, false)
 	if err != nil {
-		return unlessAbsent(err)
+		return folder.UnlessAbsent(err)
 	}
 	return errors.Join(l.extendTail(f), f.unpin())
 }
@@ -143,21 +144,21 @@ func (l *Log) enter(e format.Extent, sealed bool) error {
 	if sealed {
 		return nil
 	}
-	h, err := l.readHead(e.ID)
+	h, err := l.ReadHead(e.ID)
 	if err != nil {
 		return err
 	}
-	if h.begins(e) && h.sealed { // The manifest is older than this cut.
-		l.tail.Next, l.tail.End = h.seal.Next, h.seal.End
+	if h.Begins(e) && h.Sealed { // The manifest is older than this cut.
+		l.tail.Next, l.tail.End = h.Seal.Next, h.Seal.End
 		return nil
 	}
-	if h.begins(e) {
+	if h.Begins(e) {
 		l.active, err = l.openFile(e, !l.opts.ReadOnly)
 	}
 	if l.active != nil && len(l.active.data) < e.End {
 		return l.enter(e, true)
 	}
-	return unlessAbsent(err)
+	return folder.UnlessAbsent(err)
 }
 
 // chase moves the tail over each whole batch behind it, and into each file whose header agrees.
@@ -171,7 +172,7 @@ func (l *Log) chase() error {
 		}
 		// A follower may never catch up with its writer, so it stops at the files that are there now.
 		if l.tail.ID == start+manyFiles {
-			ids, err := l.segments()
+			ids, err := l.Segments()
 			if err != nil || len(ids) == 0 {
 				return err
 			}
@@ -180,8 +181,8 @@ func (l *Log) chase() error {
 		if l.tail.ID >= last {
 			return nil
 		}
-		h, err := l.readHead(l.tail.ID + 1)
-		if err != nil || !h.valid || h.Epoch != l.state.Epoch || h.Prev != l.tail {
+		h, err := l.ReadHead(l.tail.ID + 1)
+		if err != nil || !h.Valid || h.Epoch != l.state.Epoch || h.Prev != l.tail {
 			return err
 		}
 		if err := l.enter(h.Extent(), false); err != nil {
@@ -216,15 +217,15 @@ const tornWindow = 1 << 20
 func (l *Log) assess(mark format.Extent, strays []uint64) error {
 	r := Recovery{File: l.SegmentPath(l.tail.ID), Offset: int64(l.tail.End), Next: l.tail.Next}
 	for _, id := range strays {
-		h, err := l.readHead(id)
+		h, err := l.ReadHead(id)
 		if err != nil {
 			return err
 		}
-		if h.foreign {
+		if h.Foreign {
 			return fmt.Errorf("%q belongs to another store than the manifest: %w",
-				l.SegmentPath(id), &CorruptError{File: l.path(manifestName)})
+				l.SegmentPath(id), &CorruptError{File: l.Path(folder.ManifestName)})
 		}
-		r.Torn = r.Torn || h.valid && id > l.tail.ID && h.Epoch == l.state.Epoch
+		r.Torn = r.Torn || h.Valid && id > l.tail.ID && h.Epoch == l.state.Epoch
 	}
 	r.Unclean = !l.state.Clean || l.tail != mark || r.Torn
 	if f := l.active; f != nil && !r.Torn {
@@ -237,8 +238,8 @@ func (l *Log) assess(mark format.Extent, strays []uint64) error {
 		})
 		r.Unclean = r.Unclean || r.Torn
 	}
-	if r.Torn && l.manifest.rotten() { // Its mark may be too old to tell damage from a torn tail.
-		return &CorruptError{File: l.path(manifestName)}
+	if r.Torn && l.manifest.Rotten() { // Its mark may be too old to tell damage from a torn tail.
+		return &CorruptError{File: l.Path(folder.ManifestName)}
 	}
 	l.recovery = r
 	return nil
@@ -249,7 +250,7 @@ func (l *Log) settle(mark format.Extent) error {
 	if l.tail == mark {
 		return nil
 	}
-	ids, err := l.segments() // Anew, since a follower may have chased the writer into a new file.
+	ids, err := l.Segments() // Anew, since a follower may have chased the writer into a new file.
 	if err != nil {
 		return err
 	}
@@ -277,7 +278,7 @@ func (l *Log) settle(mark format.Extent) error {
 func (l *Log) amend(e format.Extent, from, to int, change func(*file) error) error {
 	f, err := l.openFile(e, !l.opts.ReadOnly)
 	if err != nil {
-		return unlessAbsent(err)
+		return folder.UnlessAbsent(err)
 	}
 	if !l.opts.ReadOnly {
 		err = change(f)
@@ -325,8 +326,8 @@ func (l *Log) reopen() error {
 
 // seal writes a cut, which the manifest already holds, into the file itself.
 func (l *Log) seal(e format.Extent) (bool, error) {
-	h, err := l.readHead(e.ID)
-	if err != nil || !h.begins(e) {
+	h, err := l.ReadHead(e.ID)
+	if err != nil || !h.Begins(e) {
 		return false, err
 	}
 	err = l.amend(e, 0, format.Start, func(f *file) error {
@@ -338,7 +339,7 @@ func (l *Log) seal(e format.Extent) (bool, error) {
 // trim gives back the room behind a sealed file's end, where the system allows it.
 func (l *Log) trim(e format.Extent) {
 	path := l.SegmentPath(e.ID)
-	if size, err := l.fs.Size(path); err == nil && size > int64(e.End) {
-		_ = l.fs.Truncate(path, e.End) // Windows refuses while a follower has the file mapped.
+	if size, err := l.FS.Size(path); err == nil && size > int64(e.End) {
+		_ = l.FS.Truncate(path, e.End) // Windows refuses while a follower has the file mapped.
 	}
 }

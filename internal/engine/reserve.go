@@ -3,6 +3,8 @@ package engine
 import (
 	"errors"
 	"math"
+
+	"github.com/shale/shale/internal/folder"
 )
 
 // A reserve is room that is set aside in a file of its own, for the writes that get a store out of
@@ -43,7 +45,7 @@ func (l *Log) OnReserve() bool {
 
 // Room returns about how many bytes urgent writes can still add.
 func (l *Log) Room() int64 {
-	free, err := l.fs.Free(l.dir)
+	free, err := l.FS.Free(l.Dir)
 	if err != nil {
 		return math.MaxInt64
 	}
@@ -103,7 +105,7 @@ func (l *Log) shareOfDisk() int64 {
 		parts = 16
 	}
 	l.mu.Unlock()
-	free, err := l.fs.Free(l.dir)
+	free, err := l.FS.Free(l.Dir)
 	if err != nil {
 		return math.MaxInt64
 	}
@@ -126,14 +128,14 @@ const maxReserve = MaxSegmentSize + MaxSegmentSize/2
 // resizeReserve returns the reserve's new size: about want, or no less than least on a full disk.
 // After an error it returns the size that is left.
 func (l *Log) resizeReserve(least, want int64) (int64, error) {
-	path := l.path(reserveName)
-	size, err := l.fs.Size(path)
-	if err = unlessAbsent(err); err != nil {
+	path := l.Path(folder.ReserveName)
+	size, err := l.FS.Size(path)
+	if err = folder.UnlessAbsent(err); err != nil {
 		return 0, err
 	}
 	// Some slack, so that a store that grows does not replace it for each file.
 	roomy := roundUp(want+want/16, 4<<10)
-	if size > 2*want && l.fs.Truncate(path, int(roomy)) == nil {
+	if size > 2*want && l.FS.Truncate(path, int(roomy)) == nil {
 		return roomy, nil
 	}
 	for _, try := range []struct{ enough, size int64 }{{want, roomy}, {least, least}} {
@@ -145,8 +147,8 @@ func (l *Log) resizeReserve(least, want int64) (int64, error) {
 		}
 	}
 	// There may be room for the new one only in place of the old.
-	free, _ := l.fs.Free(l.dir) // If it is not known, it is 0.
-	if size == 0 || !errors.Is(err, ErrNoSpace) || free+size < least+MinSegmentSize || l.fs.Remove(path) != nil {
+	free, _ := l.FS.Free(l.Dir) // If it is not known, it is 0.
+	if size == 0 || !errors.Is(err, ErrNoSpace) || free+size < least+MinSegmentSize || l.FS.Remove(path) != nil {
 		return size, err
 	}
 	if err = l.replaceReserve(path, least); err == nil {
@@ -160,19 +162,19 @@ func (l *Log) resizeReserve(least, want int64) (int64, error) {
 
 // replaceReserve keeps the old reserve until it has the new one.
 func (l *Log) replaceReserve(path string, size int64) error {
-	draft := path + draftSuffix
-	if err := unlessAbsent(l.fs.Remove(draft)); err != nil {
+	draft := path + folder.DraftSuffix
+	if err := folder.UnlessAbsent(l.FS.Remove(draft)); err != nil {
 		return err
 	}
-	f, err := l.fs.Create(draft, int(size))
+	f, err := l.FS.Create(draft, int(size))
 	if err != nil {
 		return err
 	}
 	if err = f.Close(); err == nil {
-		err = l.fs.Rename(draft, path)
+		err = l.FS.Rename(draft, path)
 	}
 	if err != nil {
-		return errors.Join(err, l.fs.Remove(draft))
+		return errors.Join(err, l.FS.Remove(draft))
 	}
 	return nil
 }
@@ -182,8 +184,8 @@ func (l *Log) replaceReserve(path string, size int64) error {
 // It takes a part, since a file as large as the reserve would call for a larger reserve in turn. If
 // another program is quicker to take the freed space, the rest itself becomes the file.
 func (l *Log) spendReserve(need int, refusal error) (*file, error) {
-	path, least := l.path(reserveName), roundUp(max(int64(need), MinSegmentSize), 4<<10)
-	size, err := l.fs.Size(path)
+	path, least := l.Path(folder.ReserveName), roundUp(max(int64(need), MinSegmentSize), 4<<10)
+	size, err := l.FS.Size(path)
 	if err != nil || size < int64(need) {
 		return nil, refusal
 	}
@@ -192,13 +194,13 @@ func (l *Log) spendReserve(need int, refusal error) (*file, error) {
 	id, cushion, part := l.tail.ID+1, l.cushion(), max(least, roundUp(min(size/4, l.reserve.largest), 4<<10))
 	l.mu.Unlock()
 	shorten := func(by int64) bool {
-		if by <= 0 || size-by < least || l.fs.Truncate(path, int(size-by)) != nil {
+		if by <= 0 || size-by < least || l.FS.Truncate(path, int(size-by)) != nil {
 			return false
 		}
 		size -= by
 		return true
 	}
-	if free, err := l.fs.Free(l.dir); err == nil {
+	if free, err := l.FS.Free(l.Dir); err == nil {
 		shorten(cushion - free)
 	}
 	if shorten(part) {

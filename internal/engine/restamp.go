@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -16,7 +17,7 @@ const newSalt = 1
 // sift finds the records of a file whose header is damaged, and numbers them from 0. If salt is not
 // the file's it goes without, as far as the given number of records.
 func (s *salvage) sift(f *leaf, salt, most uint64) error {
-	mapped, err := s.fs.Open(f.path, false)
+	mapped, err := s.FS.Open(f.path, false)
 	if err != nil {
 		return err
 	}
@@ -26,7 +27,7 @@ func (s *salvage) sift(f *leaf, salt, most uint64) error {
 	}
 	if _, _, ok := format.FindRecord(data, format.Start, len(data), salt); ok {
 		f.Salt = salt
-		f.Extent, err = s.survey(f.Extent)
+		f.Extent, err = folder.Survey(s.FS, f.path, f.Extent)
 		return err
 	}
 	if e := stamp(data, f.ID, most); e.Next > 0 {
@@ -40,7 +41,7 @@ func (s *salvage) sift(f *leaf, salt, most uint64) error {
 // inMemory copies a file, and closes it.
 func inMemory(f disk.File) ([]byte, error) {
 	data := make([]byte, len(f.Bytes()))
-	return data, errors.Join(copyPages(data, f.Bytes()), f.Close())
+	return data, errors.Join(folder.CopyPages(data, f.Bytes()), f.Close())
 }
 
 // stamp gives newSalt to the intact records in data whose ordinals are below most.

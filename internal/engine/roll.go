@@ -78,7 +78,7 @@ func (l *Log) fillNext(b *batch) (*file, format.Extent, error) {
 
 // begin makes f, which holds the records of filled, the tail. It needs rollMu and mu.
 func (l *Log) begin(f *file, filled format.Extent) error {
-	header := format.Header{Identity: l.id, Epoch: l.state.Epoch, Salt: filled.Salt, Prev: l.tail}
+	header := format.Header{Identity: l.ID, Epoch: l.state.Epoch, Salt: filled.Salt, Prev: l.tail}
 	if err := disk.Guard(f.data, func() { header.Put(f.data) }); err != nil {
 		return l.explainFault(filled.ID)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -70,15 +71,15 @@ func (r *Roster) relist() error {
 		return err
 	}
 	var err error
-	if r.bell, err = l.watchNote(rosterName); err != nil && !isLost(err) {
+	if r.bell, err = l.watchNote(folder.RosterName); err != nil && !isLost(err) {
 		return err
 	}
-	files, err := l.fs.List(l.dir)
+	files, err := l.FS.List(l.Dir)
 	if err != nil {
 		return err
 	}
-	for _, file := range withLostCursors(files) {
-		name, isCursor := consumerOf(file, cursorSuffix)
+	for _, file := range folder.WithLostCursors(files) {
+		name, isCursor := folder.ConsumerOf(file, folder.CursorSuffix)
 		if !isCursor || find(r.owned, name) != nil {
 			continue
 		}
@@ -199,8 +200,8 @@ func (r *Roster) Overhead() int64 {
 // Own makes this process the one that moves a consumer's cursor, until Close.
 // A new consumer starts at the head.
 func (r *Roster) Own(name string) (c *Cursor, err error) {
-	if len(name) > MaxConsumerName {
-		return nil, fmt.Errorf("the name is %w: the limit is %d bytes", ErrTooLarge, MaxConsumerName)
+	if len(name) > folder.MaxConsumerName {
+		return nil, fmt.Errorf("the name is %w: the limit is %d bytes", ErrTooLarge, folder.MaxConsumerName)
 	}
 	err = r.gated(func() error {
 		c, err = r.own(name)
@@ -225,7 +226,7 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 		return nil, err
 	}
 	if err == nil {
-		c.note, err = l.OwnNote(consumerFile(name, cursorSuffix), format.AppendNumber(nil, r.head))
+		c.note, err = l.OwnNote(folder.ConsumerFile(name, folder.CursorSuffix), format.AppendNumber(nil, r.head))
 	}
 	if err == nil {
 		// A power cut can keep a cursor and lose the items before it. Their numbers come again.
@@ -240,7 +241,7 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 	}
 	r.stale = true
 	if err = errors.Join(err, c.release(err)); isNew { // Or it would hold items back for nobody.
-		err = errors.Join(err, l.failOn(l.removeConsumer(name)), l.failOn(l.fs.SyncDir(l.dir)))
+		err = errors.Join(err, l.failOn(l.removeConsumer(name)), l.failOn(l.FS.SyncDir(l.Dir)))
 	}
 	return nil, err
 }
@@ -257,20 +258,20 @@ var errConsumerLocked = fmt.Errorf("its cursor is %w", ErrLocked)
 
 // enrol takes a consumer's lock. It first gives a new consumer its cursor, at next. It needs the gate.
 func (l *Log) enrol(name string, next uint64) (io.Closer, error) {
-	if !l.hasLock(name) {
-		note, err := l.OwnNote(consumerFile(name, cursorSuffix), format.AppendNumber(nil, next))
+	if !l.HasLock(name) {
+		note, err := l.OwnNote(folder.ConsumerFile(name, folder.CursorSuffix), format.AppendNumber(nil, next))
 		if err != nil {
 			return nil, err
 		}
-		if err := errors.Join(note.Close(), l.failOn(l.fs.SyncDir(l.dir))); err != nil {
+		if err := errors.Join(note.Close(), l.failOn(l.FS.SyncDir(l.Dir))); err != nil {
 			return nil, err
 		}
 	}
-	return l.lockConsumer(name)
+	return lockConsumer(&l.Folder, name)
 }
 
-func (d *folder) lockConsumer(name string) (io.Closer, error) {
-	lock, err := d.fs.Lock(d.path(consumerFile(name, lockSuffix)))
+func lockConsumer(d *folder.Folder, name string) (io.Closer, error) {
+	lock, err := d.FS.Lock(d.Path(folder.ConsumerFile(name, folder.LockSuffix)))
 	if errors.Is(err, ErrLocked) {
 		err = errConsumerLocked
 	}
@@ -282,7 +283,7 @@ func (d *folder) lockConsumer(name string) (io.Closer, error) {
 func (r *Roster) ring() error {
 	r.stale = true
 	head := format.AppendNumber(nil, r.head)
-	bell, err := r.log.OwnNote(rosterName, head)
+	bell, err := r.log.OwnNote(folder.RosterName, head)
 	if err != nil {
 		return err
 	}
@@ -292,7 +293,7 @@ func (r *Roster) ring() error {
 	if err = errors.Join(err, bell.Close()); err != nil {
 		return err
 	}
-	return r.log.failOn(r.log.fs.SyncDir(r.log.dir))
+	return r.log.failOn(r.log.FS.SyncDir(r.log.Dir))
 }
 
 // Seek durably moves a cursor that this process owns, to the head or behind it.
@@ -320,7 +321,7 @@ func (r *Roster) Delete(name string) error {
 			return ErrNotFound
 		}
 		if c.lock == nil {
-			lock, err := r.log.lockConsumer(name)
+			lock, err := lockConsumer(&r.log.Folder, name)
 			if err != nil {
 				return err
 			}
@@ -353,14 +354,14 @@ func (r *Roster) disown(c *Cursor) error {
 
 // removeConsumer keeps the files of the unnamed consumer, so that it can begin on a full disk.
 func (l *Log) removeConsumer(name string) error {
-	cursor := consumerFile(name, cursorSuffix)
+	cursor := folder.ConsumerFile(name, folder.CursorSuffix)
 	if name != "" {
-		err := unlessAbsent(l.fs.Remove(l.path(consumerFile(name, lockSuffix))))
+		err := folder.UnlessAbsent(l.FS.Remove(l.Path(folder.ConsumerFile(name, folder.LockSuffix))))
 		if err == nil {
-			err = l.fs.SyncDir(l.dir) // A lock that outlived its cursor would look like damage.
+			err = l.FS.SyncDir(l.Dir) // A lock that outlived its cursor would look like damage.
 		}
 		if err == nil {
-			err = unlessAbsent(l.fs.Remove(l.path(cursor)))
+			err = folder.UnlessAbsent(l.FS.Remove(l.Path(cursor)))
 		}
 		return err
 	}

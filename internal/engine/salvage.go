@@ -10,6 +10,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -47,10 +48,10 @@ func (s *salvage) run(dir string) (err error) {
 	if s.opts, err = (Options{ReadOnly: true}).Resolve(); err != nil {
 		return err
 	}
-	if s.folder, err = folderAt(dir); err != nil {
+	if s.Folder, err = folder.At(dir); err != nil {
 		return err
 	}
-	if err := s.refuseUnfinished(); err != nil {
+	if err := s.RefuseUnfinished(); err != nil {
 		return err
 	}
 	ids, err := s.readStarts()
@@ -61,7 +62,7 @@ func (s *salvage) run(dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	s.cfg.Kind = s.id.Kind
+	s.cfg.Kind = s.ID.Kind
 	if hasManifest {
 		err = errors.Join(s.findEnd(ids), s.enter(s.tail, true))
 	} else {
@@ -74,15 +75,15 @@ func (s *salvage) run(dir string) (err error) {
 }
 
 func (s *salvage) readStarts() ([]uint64, error) {
-	ids, err := s.segments()
+	ids, err := s.Segments()
 	s.starts, s.claims = map[uint64]*[format.Start]byte{}, map[uint64][]uint64{}
 	for _, id := range ids {
 		start := new([format.Start]byte)
-		if readErr := s.fs.ReadStart(s.SegmentPath(id), start[:]); readErr == nil {
+		if readErr := s.FS.ReadStart(s.SegmentPath(id), start[:]); readErr == nil {
 			h, _ := format.ParseHeader(start)
 			s.starts[id], s.claims[h.Extent().ID] = start, append(s.claims[h.Extent().ID], id)
 		} else if !errors.Is(readErr, io.ErrUnexpectedEOF) {
-			err = errors.Join(err, unlessAbsent(readErr))
+			err = errors.Join(err, folder.UnlessAbsent(readErr))
 		}
 	}
 	return ids, err
@@ -92,15 +93,15 @@ func (s *salvage) readStarts() ([]uint64, error) {
 // is the store's own.
 func (s *salvage) identify() (hasManifest bool, err error) {
 	var votes []format.Identity
-	vote := func(cell *Cell, err error) error {
+	vote := func(cell *folder.Cell, err error) error {
 		if err != nil {
 			return err
 		}
 		votes = append(votes, cell.Identity())
 		return cell.Close()
 	}
-	manifest, err := OpenCell(s.fs, s.path(manifestName), false)
-	what, rotten := isForeign, err == nil && manifest.rotten()
+	manifest, err := folder.OpenCell(s.FS, s.Path(folder.ManifestName), false)
+	what, rotten := isForeign, err == nil && manifest.Rotten()
 	switch err = vote(manifest, err); {
 	case errors.Is(err, fs.ErrNotExist):
 		what = isMissing
@@ -118,32 +119,32 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 			votes = append(votes, h.Identity)
 		}
 	}
-	names, err := s.storeFiles()
+	names, err := s.StoreFiles()
 	for _, name := range names {
-		if name == StableName {
-			_ = vote(OpenWideCell(s.fs, s.path(name), false)) // A damaged cell has no vote.
-		} else if IsNote(name) {
-			_ = vote(OpenCell(s.fs, s.path(name), false))
+		if name == folder.StableName {
+			_ = vote(folder.OpenWideCell(s.FS, s.Path(name), false)) // A damaged cell has no vote.
+		} else if folder.IsNote(name) {
+			_ = vote(folder.OpenCell(s.FS, s.Path(name), false))
 		}
 	}
 	switch {
 	case err != nil:
 		return false, err
 	case len(names) == 0:
-		return false, errNoStore
+		return false, folder.ErrNoStore
 	case len(votes) == 0:
-		return false, fmt.Errorf("no header is left to say what kind of store it was: %w", &CorruptError{File: s.path(manifestName)})
+		return false, fmt.Errorf("no header is left to say what kind of store it was: %w", &CorruptError{File: s.Path(folder.ManifestName)})
 	}
 	count := map[format.Identity]int{}
 	for _, id := range votes {
 		count[id]++
 	}
-	s.id = slices.MaxFunc(votes, func(a, b format.Identity) int { return cmp.Compare(count[a], count[b]) })
-	if !s.id.Known() {
-		return false, fmt.Errorf("%w: its format version is %d", ErrFormat, s.id.Version)
+	s.ID = slices.MaxFunc(votes, func(a, b format.Identity) int { return cmp.Compare(count[a], count[b]) })
+	if !s.ID.Known() {
+		return false, fmt.Errorf("%w: its format version is %d", ErrFormat, s.ID.Version)
 	}
-	if hasManifest = hasManifest && manifest.Identity() == s.id; !hasManifest {
-		s.note(s.path(manifestName), what)
+	if hasManifest = hasManifest && manifest.Identity() == s.ID; !hasManifest {
+		s.note(s.Path(folder.ManifestName), what)
 	}
 	return hasManifest, nil
 }
@@ -160,7 +161,7 @@ func (s *salvage) guessBounds(ids []uint64) {
 	for _, id := range ids {
 		h, _ := s.findHead(id, 0)
 		switch {
-		case h.valid && h.Epoch >= s.state.Epoch:
+		case h.Valid && h.Epoch >= s.state.Epoch:
 			if s.tail.ID, s.state.Epoch = id, h.Epoch; h.Prev.Salt == 0 {
 				s.state.FirstFile = id
 			}
@@ -180,13 +181,13 @@ func isWhole(start *[format.Start]byte) bool {
 
 // findHead looks for the header of a file, with the given salt unless that is 0, and says under
 // which id it is filed. A file may have been given another's name.
-func (s *salvage) findHead(id, salt uint64) (h head, filedAs uint64) {
+func (s *salvage) findHead(id, salt uint64) (h folder.Head, filedAs uint64) {
 	for _, name := range s.claims[id] {
-		if h = s.parseHead(s.starts[name], id); h.valid && (salt == 0 || h.Salt == salt) {
+		if h = s.ParseHead(s.starts[name], id); h.Valid && (salt == 0 || h.Salt == salt) {
 			return h, name
 		}
 	}
-	return head{}, id
+	return folder.Head{}, id
 }
 
 // chart makes the atlas. It goes backwards, since each header describes the file before it.
@@ -200,11 +201,11 @@ func (s *salvage) chart(hasManifest bool) (err error) {
 		f := &leaf{Extent: told, path: s.SegmentPath(filedAs)}
 		s.atlas[id], f.ID = f, id
 		switch {
-		case h.sealed && (told.Salt == 0 || h.seal.Next < told.Next):
-			f.Extent = h.seal
+		case h.Sealed && (told.Salt == 0 || h.Seal.Next < told.Next):
+			f.Extent = h.Seal
 		case told.Salt != 0:
-		case h.valid:
-			f.Extent, err = s.survey(h.Extent())
+		case h.Valid:
+			f.Extent, err = folder.Survey(s.FS, f.path, h.Extent())
 		default:
 			unplaced = append(unplaced, id)
 		}
@@ -274,7 +275,7 @@ func (s *salvage) closeRanks(hasManifest bool) {
 	for id := last - 1; id >= first; id-- {
 		f, limit := s.atlas[id], s.atlas[id+1].First
 		if f.First = min(f.First, limit); f.Next < limit {
-			size, _ := s.fs.Size(f.path) // Records may lie anywhere in it, and it is no gap.
+			size, _ := s.FS.Size(f.path) // Records may lie anywhere in it, and it is no gap.
 			f.End = int(min(max(size, format.Start+format.Align), math.MaxInt32))
 		}
 		f.Next = limit

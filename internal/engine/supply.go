@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -98,7 +99,7 @@ func (l *Log) makeSpare(need int) (*file, error) {
 	want = max(min(want, l.opts.SegmentSize), least)
 
 	if dead != 0 {
-		size, err := l.fs.Size(l.SegmentPath(dead))
+		size, err := l.FS.Size(l.SegmentPath(dead))
 		if err == nil && want <= size && size <= max(want, min(4*want, l.opts.SegmentSize)) {
 			if f, err := l.adopt(l.SegmentPath(dead), id); err == nil {
 				return f, nil
@@ -132,7 +133,7 @@ func (l *Log) affordable(want, least int64) (int64, error) {
 
 func (l *Log) createFile(id uint64, size int64) (*file, error) {
 	l.remove(id) // An earlier removal of a file of this id may have failed.
-	f, err := l.fs.Create(l.SegmentPath(id), int(size))
+	f, err := l.FS.Create(l.SegmentPath(id), int(size))
 	if err != nil {
 		return nil, err
 	}
@@ -150,10 +151,10 @@ func (l *Log) createFile(id uint64, size int64) (*file, error) {
 
 // adopt turns an existing file into the spare. It needs no wiping: the new salt voids its records.
 func (l *Log) adopt(path string, id uint64) (*file, error) {
-	if err := l.fs.Rename(path, l.SegmentPath(id)); err != nil {
+	if err := l.FS.Rename(path, l.SegmentPath(id)); err != nil {
 		return nil, err
 	}
-	f, err := l.fs.Open(l.SegmentPath(id), true)
+	f, err := l.FS.Open(l.SegmentPath(id), true)
 	if err != nil {
 		l.remove(id)
 		return nil, err
@@ -168,7 +169,7 @@ func (l *Log) christen(mapped disk.File, id uint64) (*file, error) {
 	_, _ = rand.Read(random[:])                       // It never fails.
 	salt := binary.LittleEndian.Uint64(random[:]) | 1 // 0 stands for no file.
 	f := newFile(mapped, format.Extent{ID: id, Salt: salt, End: format.Start})
-	if err := l.fs.SyncDir(l.dir); err != nil {
+	if err := l.FS.SyncDir(l.Dir); err != nil {
 		l.discard(f)
 		if disk.LacksDescriptor(err) { // No sync was tried.
 			return nil, err
@@ -198,13 +199,13 @@ func (l *Log) discard(f *file) {
 // remove unlinks a file that is durably dead, and reports whether it is gone.
 func (l *Log) remove(id uint64) bool {
 	path := l.SegmentPath(id)
-	size, err := l.fs.Size(path)
+	size, err := l.FS.Size(path)
 	if err == nil {
-		err = l.fs.Remove(path)
+		err = l.FS.Remove(path)
 	}
 	if err == nil {
 		l.supply.used.Add(-size)
-	} else if err = unlessAbsent(err); err != nil {
+	} else if err = folder.UnlessAbsent(err); err != nil {
 		l.opts.Logger.Warn("shale: cannot remove a dead file", "file", path, "cause", err)
 	}
 	return err == nil

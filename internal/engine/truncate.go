@@ -161,7 +161,7 @@ func (l *Log) cutTo(tail format.Extent, dropped uint64) error {
 		return err
 	}
 	l.dropSpare()
-	for _, id := range l.presentAmong(tail.ID+1, last+1) {
+	for _, id := range l.PresentAmong(tail.ID+1, last+1) {
 		l.remove(id)
 	}
 	l.sweep()

@@ -91,7 +91,7 @@ func OpenOn(log *engine.Log, cfg Config) (*Journal, error) {
 	j := &Journal{log: log, cfg: cfg}
 	j.compactor = compact.New((*mover)(j), &j.ledger, &j.mu, cfg.Storage)
 	if err := j.open(); err != nil {
-		return nil, fmt.Errorf("open %v %q: %w", log.Identity().Kind, log.Dir(), errors.Join(err, j.Close()))
+		return nil, fmt.Errorf("open %v %q: %w", log.ID.Kind, log.Dir, errors.Join(err, j.Close()))
 	}
 	return j, nil
 }

@@ -95,7 +95,7 @@ func (j *Journal) dropUnfinished() (ids []uint64) {
 			if !t.copy {
 				j.report.Dropped = append(j.report.Dropped, t.dropped(Unfinished))
 				j.cfg.Storage.Logger.Warn("shale: rolled back a transaction that was left open",
-					"dir", j.log.Dir(), "transaction", id, "operations", len(t.ops))
+					"dir", j.log.Dir, "transaction", id, "operations", len(t.ops))
 			}
 			j.forget(t)
 			j.applyOutcome(&change{kind: Abort, txn: t})

@@ -51,7 +51,7 @@ func (j *Journal) spareStep(b *batch) error {
 		}
 	}
 	if room-int64(b.size()) < keep {
-		return fmt.Errorf("%w in %q but for what compaction needs", engine.ErrNoSpace, j.log.Dir())
+		return fmt.Errorf("%w in %q but for what compaction needs", engine.ErrNoSpace, j.log.Dir)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
@@ -74,7 +75,7 @@ func openLog(dir string, kind format.Kind, opts segment.Options) (*engine.Log, e
 	cfg := engine.Config{Kind: kind}
 	if kind == format.Raft {
 		cfg.Create = func(fsys disk.FS, dir string, id format.Identity) error {
-			return engine.CreateWideCell(fsys, filepath.Join(dir, engine.StableName), id, []byte(Vote))
+			return folder.CreateWideCell(fsys, filepath.Join(dir, folder.StableName), id, []byte(Vote))
 		}
 	}
 	return engine.Open(dir, engine.Options(opts), cfg)

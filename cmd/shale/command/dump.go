@@ -96,7 +96,7 @@ func (d *dumper) run(dir string) (err error) {
 		return err
 	}
 	defer l.Close()
-	ctx, head := d.cmd.Context(), contents.Head{Kind: l.Identity().Kind}
+	ctx, head := d.cmd.Context(), contents.Head{Kind: l.ID.Kind}
 	if err := d.check(head.Kind); err != nil {
 		return err
 	}

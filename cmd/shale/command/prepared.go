@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shale/shale/admin"
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/txjournal"
@@ -26,7 +26,7 @@ func newPrepared() *cobra.Command {
 
 // requireKind also keeps an Open from creating a store where there is none.
 func requireKind(dir string, want format.Kind) error {
-	kind, err := engine.KindOf(dir)
+	kind, err := folder.KindOf(dir)
 	if err == nil && kind != want {
 		return fmt.Errorf("%q holds a %v, not a %v", dir, kind, want)
 	}

@@ -1,4 +1,4 @@
-package engine
+package folder
 
 import (
 	"errors"
@@ -11,45 +11,45 @@ const damagedSuffix = ".damaged"
 
 // Preserve makes a durable copy of a damaged file beside it, and returns the copy's path, or "" if
 // the file is missing or empty. It is a copy and not a link, since the file may be reused.
-func (d *folder) Preserve(path string) (string, error) {
-	if size, err := d.fs.Size(path); err != nil || size == 0 {
-		return "", unlessAbsent(err)
+func (d *Folder) Preserve(path string) (string, error) {
+	if size, err := d.FS.Size(path); err != nil || size == 0 {
+		return "", UnlessAbsent(err)
 	}
 	kept := path + damagedSuffix
-	draft := kept + draftSuffix
-	if err := unlessAbsent(d.fs.Remove(draft)); err != nil {
+	draft := kept + DraftSuffix
+	if err := UnlessAbsent(d.FS.Remove(draft)); err != nil {
 		return "", err
 	}
 	if err := d.copyFile(path, draft); err != nil {
-		return "", errors.Join(err, unlessAbsent(d.fs.Remove(draft)))
+		return "", errors.Join(err, UnlessAbsent(d.FS.Remove(draft)))
 	}
-	if err := d.fs.Rename(draft, kept); err != nil {
+	if err := d.FS.Rename(draft, kept); err != nil {
 		return "", err
 	}
-	return kept, d.fs.SyncDir(d.dir)
+	return kept, d.FS.SyncDir(d.Dir)
 }
 
-func (d *folder) copyFile(from, to string) error {
-	source, err := d.fs.Open(from, false)
+func (d *Folder) copyFile(from, to string) error {
+	source, err := d.FS.Open(from, false)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
 	src := source.Bytes()
-	target, err := d.fs.Create(to, len(src))
+	target, err := d.FS.Create(to, len(src))
 	if err != nil {
 		return err
 	}
 	dst := target.Bytes()
-	err = copyPages(dst, src)
+	err = CopyPages(dst, src)
 	if err == nil {
 		err = target.Flush(0, len(dst))
 	}
 	return errors.Join(err, target.Close())
 }
 
-// copyPages leaves zeros in place of what the device cannot read.
-func copyPages(dst, src []byte) error {
+// CopyPages leaves zeros in place of what the device cannot read.
+func CopyPages(dst, src []byte) error {
 	const page, run = 4 << 10, 256 << 10
 	return disk.Guard(dst, func() {
 		copied := func(off, n int) bool {

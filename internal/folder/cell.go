@@ -1,4 +1,4 @@
-package engine
+package folder
 
 import (
 	"errors"
@@ -40,8 +40,8 @@ func CreateWideCell(fsys disk.FS, path string, id format.Identity, value []byte)
 }
 
 func createCell(fsys disk.FS, path string, id format.Identity, value []byte, slotSize int) error {
-	draft := path + draftSuffix
-	if err := unlessAbsent(fsys.Remove(draft)); err != nil {
+	draft := path + DraftSuffix
+	if err := UnlessAbsent(fsys.Remove(draft)); err != nil {
 		return err
 	}
 	file, err := fsys.Create(draft, format.Slots*slotSize)
@@ -91,6 +91,12 @@ func openCell(fsys disk.FS, path string, writable bool, slotSize int) (*Cell, er
 
 // Identity returns the store that the cell belongs to.
 func (c *Cell) Identity() format.Identity { return c.current.Identity }
+
+// Path returns the cell's file.
+func (c *Cell) Path() string { return c.path }
+
+// Generation counts the values that the cell has had.
+func (c *Cell) Generation() uint64 { return c.current.Generation }
 
 // Value returns what the last Reload, or else OpenCell, loaded.
 func (c *Cell) Value() []byte { return c.current.Value }
@@ -203,3 +209,36 @@ func (c *Cell) Flush() error { return c.file.Flush(0, c.size()) }
 
 // Close frees the cell without flushing it.
 func (c *Cell) Close() error { return c.file.Close() }
+
+// Rotten reports whether the cell's value may be older than any crash can leave it: both live slots are
+// spoilt, and so is an identity, which each write of a slot leaves as it was.
+func (c *Cell) Rotten() (rotten bool) {
+	fault := disk.Guard(c.data, func() {
+		for i := range format.Slots {
+			_, whole := c.parse(i)
+			if whole && i < firstStable {
+				rotten = false
+				return
+			}
+			rotten = rotten || !whole && !format.HasIdentity(c.buf, c.current.Identity)
+		}
+	})
+	return rotten && c.current.Generation > 1 || fault != nil
+}
+
+// ReadCell returns the value of one of the store's cells.
+func (d *Folder) ReadCell(name string) ([]byte, error) {
+	cell, err := OpenCell(d.FS, d.Path(name), false)
+	if err != nil {
+		return nil, err
+	}
+	if cell.Identity() != d.ID {
+		err = &CorruptError{File: d.Path(name)}
+	}
+	return cell.Value(), errors.Join(err, cell.Close())
+}
+
+// CreateStable gives a Raft log that is being built its stable store.
+func (d *Folder) CreateStable(value []byte) error {
+	return CreateWideCell(d.FS, d.Path(StableName), d.ID, value)
+}

@@ -1,6 +1,8 @@
-package engine
+// Package scratch keeps records on disk that need not outlive their process.
+package scratch
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"errors"
@@ -12,33 +14,35 @@ import (
 	"sync"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
 const (
-	// residentWindows is how many windows, of a huge page each, a Scratch keeps in the process's memory.
+	// residentWindows is how many windows, of a huge page each, a Space keeps in the process's memory.
 	residentWindows = 4
 	// warmAhead is how far ahead of the writer the page cache is filled, a half at a time.
 	warmAhead = 16 << 20
 )
 
-// A Scratch keeps records that are each written once and taken once, in any order. Its files have
-// no names, no manifest and no syncs, and each goes with its last record, so an empty Scratch holds
+// A Space keeps records that are each written once and taken once, in any order. Its files have
+// no names, no manifest and no syncs, and each goes with its last record, so an empty Space holds
 // nothing. It is not safe for concurrent use.
 //
-// A record's address counts bytes through all the files that the Scratch has ever had.
-type Scratch struct {
+// A record's address counts bytes through all the files that the Space has ever had.
+type Space struct {
 	fs       disk.FS
 	dir      string
-	files    []*scratchFile // by address
-	tail     *scratchFile   // takes the next record, unless it is nil
-	end      int64          // the address behind the last record
-	size     int64          // of all files
-	resident []window       // oldest first
+	files    []*file  // by address
+	tail     *file    // takes the next record, unless it is nil
+	end      int64    // the address behind the last record
+	size     int64    // of all files
+	resident []window // oldest first
 	closing  sync.WaitGroup
 }
 
-type scratchFile struct {
+type file struct {
 	disk.File
 	path    string
 	base    int64 // the address of its first byte
@@ -50,49 +54,49 @@ type scratchFile struct {
 }
 
 type window struct {
-	file *scratchFile
+	file *file
 	off  int
 }
 
-// NewScratch returns an empty Scratch in dir, which it creates if need be. It tries the folder out,
+// New returns an empty Space in dir, which it creates if need be. It tries the folder out,
 // so that a bad one is refused now and not at the first burst. A full one may have room by then.
-func NewScratch(dir string) (*Scratch, error) {
+func New(dir string) (*Space, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
-	s := &Scratch{fs: disk.At(dir), dir: dir}
-	probe, err := s.create(MinSegmentSize)
+	s := &Space{fs: disk.At(dir), dir: dir}
+	probe, err := s.create(engine.MinSegmentSize)
 	if err == nil {
 		err = probe.Close()
 	}
-	if err != nil && !errors.Is(err, ErrNoSpace) {
+	if err != nil && !errors.Is(err, engine.ErrNoSpace) {
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Scratch) create(size int) (*scratchFile, error) {
+func (s *Space) create(size int) (*file, error) {
 	path := filepath.Join(s.dir, "shale-scratch-"+rand.Text())
 	f, err := s.fs.CreateUnnamed(path, size)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = makeDir(s.fs, s.dir); err == nil {
+		if err = folder.MakeDir(s.fs, s.dir); err == nil {
 			f, err = s.fs.CreateUnnamed(path, size)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &scratchFile{File: f, path: path, base: s.end, salt: mathrand.Uint64()}, nil
+	return &file{File: f, path: path, base: s.end, salt: mathrand.Uint64()}, nil
 }
 
 // DiskBytes returns the size of all files.
-func (s *Scratch) DiskBytes() int64 { return s.size }
+func (s *Space) DiskBytes() int64 { return s.size }
 
 // Append adds a record, and returns its address and that of the next record to be added.
-func (s *Scratch) Append(data []byte) (at, next int64, err error) {
-	if len(data) > MaxBytes+MaxFraming {
-		return 0, 0, errTooLarge(int64(len(data)), 1)
+func (s *Space) Append(data []byte) (at, next int64, err error) {
+	if len(data) > engine.MaxBytes+engine.MaxFraming {
+		return 0, 0, fmt.Errorf("%w: %d bytes, and a record takes at most 1 GiB", engine.ErrTooLarge, len(data))
 	}
 	size := format.RecordSize(len(data))
 	if s.tail == nil || int64(size) > s.tail.base+int64(len(s.tail.Bytes()))-s.end {
@@ -108,7 +112,7 @@ func (s *Scratch) Append(data []byte) (at, next int64, err error) {
 	if disk.Guard(mapping, func() { format.PutRecord(mapping, off, f.salt, 0, false, sum, data) }) != nil {
 		s.tail = nil
 		s.dropIfEmpty(f)
-		return 0, 0, explainWriteFault(s.fs, f.path)
+		return 0, 0, folder.ExplainWriteFault(s.fs, f.path)
 	}
 	s.touched(f, off, off+size)
 	f.records++
@@ -118,7 +122,7 @@ func (s *Scratch) Append(data []byte) (at, next int64, err error) {
 
 // prepare maps the file's pages up to end. Half of a spill's time would go into clearing new pages,
 // so another core does that ahead, and leaves them in the cache but out of the process's memory.
-func (f *scratchFile) prepare(end int) {
+func (f *file) prepare(end int) {
 	ready := int(roundUp(int64(end), disk.HugePage))
 	if from, to := max(f.warm, ready), min(ready+warmAhead, len(f.Bytes())); to-from >= warmAhead/2 || from < to && to == len(f.Bytes()) {
 		f.warm = to
@@ -133,20 +137,20 @@ func (f *scratchFile) prepare(end int) {
 	f.ready = ready
 }
 
-func (f *scratchFile) close() error {
+func (f *file) close() error {
 	f.warming.Wait()
 	return f.Close()
 }
 
 // roll begins a file several times as large as all the others, or a smaller one if space is short.
-func (s *Scratch) roll(need int) error {
-	least := max(need, MinSegmentSize)
-	for size := max(least, int(min(roundUp(7*s.size, MinSegmentSize), DefaultSegmentSize))); ; size = max(least, size/4) {
+func (s *Space) roll(need int) error {
+	least := max(need, engine.MinSegmentSize)
+	for size := max(least, int(min(roundUp(7*s.size, engine.MinSegmentSize), engine.DefaultSegmentSize))); ; size = max(least, size/4) {
 		f, err := s.create(size)
 		if err == nil {
 			s.files, s.tail, s.size = append(s.files, f), f, s.size+int64(size)
 		}
-		if !errors.Is(err, ErrNoSpace) || size == least {
+		if !errors.Is(err, engine.ErrNoSpace) || size == least {
 			return err
 		}
 		s.closing.Wait()
@@ -154,24 +158,24 @@ func (s *Scratch) roll(need int) error {
 }
 
 // Take removes a record, and returns a copy of it and the address of the one that was added next.
-func (s *Scratch) Take(at int64) (data []byte, next int64, err error) {
-	i, found := slices.BinarySearchFunc(s.files, at, func(f *scratchFile, at int64) int { return cmp.Compare(f.base, at) })
+func (s *Space) Take(at int64) (data []byte, next int64, err error) {
+	i, found := slices.BinarySearchFunc(s.files, at, func(f *file, at int64) int { return cmp.Compare(f.base, at) })
 	if !found {
 		i--
 	}
 	if i < 0 || at >= s.end {
-		return nil, 0, fmt.Errorf("scratch address %d: %w", at, ErrNotFound)
+		return nil, 0, fmt.Errorf("scratch address %d: %w", at, engine.ErrNotFound)
 	}
 	f := s.files[i]
 	mapping, off := f.Bytes(), int(at-f.base)
 	var h format.RecordHeader
 	fault := disk.Guard(mapping, func() {
 		if h, found = format.ParseRecord(mapping, off, f.salt); found {
-			data = clone(h.Payload(mapping, off))
+			data = bytes.Clone(h.Payload(mapping, off))
 		}
 	})
 	if fault != nil || !found || format.Sum(data) != h.Sum {
-		return nil, 0, &CorruptError{File: f.path, Offset: int64(off)}
+		return nil, 0, &engine.CorruptError{File: f.path, Offset: int64(off)}
 	}
 	s.touched(f, off, off+h.Size())
 	f.records--
@@ -180,7 +184,7 @@ func (s *Scratch) Take(at int64) (data []byte, next int64, err error) {
 }
 
 // touched notes that a part of a file is in memory, and gives up the parts that came longest ago.
-func (s *Scratch) touched(f *scratchFile, from, to int) {
+func (s *Space) touched(f *file, from, to int) {
 	for w := (window{f, from &^ (disk.HugePage - 1)}); w.off < to; w.off += disk.HugePage {
 		if slices.Contains(s.resident, w) {
 			continue
@@ -194,7 +198,7 @@ func (s *Scratch) touched(f *scratchFile, from, to int) {
 	}
 }
 
-func (s *Scratch) dropIfEmpty(f *scratchFile) {
+func (s *Space) dropIfEmpty(f *file) {
 	if f.records > 0 {
 		return
 	}
@@ -202,7 +206,7 @@ func (s *Scratch) dropIfEmpty(f *scratchFile) {
 		s.tail = nil
 	}
 	s.size -= int64(len(f.Bytes()))
-	s.files = slices.DeleteFunc(s.files, func(other *scratchFile) bool { return other == f })
+	s.files = slices.DeleteFunc(s.files, func(other *file) bool { return other == f })
 	s.resident = slices.DeleteFunc(s.resident, func(w window) bool { return w.file == f })
 	// All that it held has been read and checked, so no failure to write it matters.
 	if len(f.Bytes()) <= disk.HugePage {
@@ -213,7 +217,7 @@ func (s *Scratch) dropIfEmpty(f *scratchFile) {
 }
 
 // Close drops all records.
-func (s *Scratch) Close() (err error) {
+func (s *Space) Close() (err error) {
 	for _, f := range s.files {
 		err = errors.Join(err, f.close())
 	}
@@ -221,3 +225,5 @@ func (s *Scratch) Close() (err error) {
 	s.files, s.tail, s.size, s.resident = nil, nil, 0, nil
 	return err
 }
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
