@@ -11,6 +11,7 @@ import (
 
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
+	"github.com/shale/shale/internal/upkeep"
 )
 
 // ErrUnfinished is what any Open gives for a backup, a load or a repair that was cut short.
@@ -60,10 +61,10 @@ func (r Range) String() string {
 }
 
 // follow opens a store as its own readers would or, if they could not, as well as it can.
-func follow(dir string) (*engine.Log, []engine.Problem, error) {
+func follow(dir string) (*engine.Log, []upkeep.Problem, error) {
 	l, err := engine.Inspect(dir)
 	if errors.Is(err, engine.ErrCorrupt) {
-		return engine.Salvage(dir)
+		return upkeep.Salvage(dir)
 	}
 	return l, nil, err
 }

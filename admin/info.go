@@ -9,6 +9,7 @@ import (
 	"github.com/shale/shale/internal/contents"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/upkeep"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/ttl"
@@ -82,10 +83,10 @@ var readOnly = segment.Options{ReadOnly: true}
 
 func (info *Info) fill(l *engine.Log) (err error) {
 	kind := l.ID.Kind
-	if info.First, err = l.FirstLive(); err != nil {
+	if info.First, err = upkeep.FirstLive(l); err != nil {
 		return err
 	}
-	files, err := l.Files(info.First)
+	files, err := upkeep.Files(l, info.First)
 	if err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func (info *Info) fillConsumers(dir string) error {
 }
 
 // fillJournal also puts each file's live bytes into its Behind.
-func (info *Info) fillJournal(l *engine.Log, files []engine.FileInfo) error {
+func (info *Info) fillJournal(l *engine.Log, files []upkeep.FileInfo) error {
 	j, err := contents.OpenJournal(l, nil)
 	if err != nil {
 		return err

@@ -11,11 +11,12 @@ import (
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/journal"
+	"github.com/shale/shale/internal/upkeep"
 )
 
 // mend builds what can be saved of dir in the folder draft, or only counts it if that is "".
-func (o *Outcome) mend(ctx context.Context, dir, draft string, progress engine.Progress) error {
-	l, problems, err := engine.Salvage(dir)
+func (o *Outcome) mend(ctx context.Context, dir, draft string, progress upkeep.Progress) error {
+	l, problems, err := upkeep.Salvage(dir)
 	if err != nil {
 		return err
 	}
@@ -57,7 +58,7 @@ func discard(*contents.Item) error { return nil }
 
 // segmentSize guesses the option that the store was written with, so that a limit on its size holds.
 func segmentSize(l *engine.Log) (size int64, err error) {
-	files, err := l.Files(0)
+	files, err := upkeep.Files(l, 0)
 	for _, f := range files {
 		size = max(size, f.Size)
 	}
@@ -67,7 +68,7 @@ func segmentSize(l *engine.Log) (size int64, err error) {
 var errVoteLost = errors.New("the term and the vote are lost, so the node could vote twice: remove it from its cluster, and add it again with an empty store")
 
 // tally counts what is kept, and turns what is lost into gaps.
-func (o *Outcome) tally(source contents.Source, kind format.Kind, total int64, progress engine.Progress) contents.Source {
+func (o *Outcome) tally(source contents.Source, kind format.Kind, total int64, progress upkeep.Progress) contents.Source {
 	return func(emit contents.Emit) error {
 		o.Kept = 0
 		return source(func(it *contents.Item) error {

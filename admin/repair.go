@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/upkeep"
 )
 
 // RepairOptions configure a repair. The zero value mends the store where it lies.
@@ -86,7 +86,7 @@ func repair(ctx context.Context, dir string, opts RepairOptions) (o Outcome, err
 	case opts.DryRun:
 		err = o.mend(ctx, dir, "", opts.Progress)
 	case opts.To != "":
-		err = engine.Create(opts.To, func(draft string) error { return o.mend(ctx, dir, draft, opts.Progress) })
+		err = upkeep.Create(opts.To, func(draft string) error { return o.mend(ctx, dir, draft, opts.Progress) })
 	default:
 		err = o.mendInPlace(ctx, dir, opts.Progress)
 	}
@@ -95,15 +95,15 @@ func repair(ctx context.Context, dir string, opts RepairOptions) (o Outcome, err
 
 // resume loads the outcome of a repair that was cut short, if there is one.
 func (o *Outcome) resume(dir string) (unfinished bool, err error) {
-	saved, err := engine.UnfinishedRepair(dir)
+	saved, err := upkeep.UnfinishedRepair(dir)
 	if saved == nil || err != nil {
 		return false, err
 	}
 	return true, json.Unmarshal(saved, o)
 }
 
-func (o *Outcome) mendInPlace(ctx context.Context, dir string, progress engine.Progress) (err error) {
-	w, err := engine.OpenWorkshop(dir)
+func (o *Outcome) mendInPlace(ctx context.Context, dir string, progress upkeep.Progress) (err error) {
+	w, err := upkeep.OpenWorkshop(dir)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/upkeep"
 )
 
 // A Report is what [Verify] found.
@@ -17,7 +18,7 @@ type Report struct {
 }
 
 // add adds the problems that the report does not have yet.
-func (r *Report) add(problems []engine.Problem) {
+func (r *Report) add(problems []upkeep.Problem) {
 	earlier := r.Problems
 	for _, found := range problems {
 		if p := (Problem{filepath.Base(found.File), found.Offset, found.What, Range{found.First, found.Last}}); !slices.Contains(earlier, p) {
@@ -41,7 +42,7 @@ func Verify(ctx context.Context, dir string, opts Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	found, err := l.Check(ctx, opts.Progress)
+	found, err := upkeep.Check(ctx, l, opts.Progress)
 	if err = errors.Join(err, l.Close()); err != nil {
 		return Report{}, err
 	}
@@ -63,8 +64,8 @@ func Backup(ctx context.Context, dir, to string, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	intact := false
-	err = engine.Create(to, func(draft string) (err error) {
-		intact, err = l.CopyTo(ctx, draft, opts.Progress)
+	err = upkeep.Create(to, func(draft string) (err error) {
+		intact, err = upkeep.Copy(ctx, l, draft, opts.Progress)
 		return err
 	})
 	if err = errors.Join(err, l.Close()); err != nil {

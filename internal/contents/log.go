@@ -9,6 +9,7 @@ import (
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/upkeep"
 )
 
 // A Selection is a part of a store.
@@ -26,7 +27,7 @@ var All = Selection{To: math.MaxUint64}
 // OfLog returns the items of a log, a queue or a Raft log that is open as a follower.
 func OfLog(ctx context.Context, l *engine.Log, sel Selection) Source {
 	return func(emit Emit) error {
-		first, err := l.FirstLive()
+		first, err := upkeep.FirstLive(l)
 		if sel.Raw {
 			first, _ = l.Bounds()
 		}
@@ -50,7 +51,7 @@ func OfLog(ctx context.Context, l *engine.Log, sel Selection) Source {
 			return err
 		}
 		// Last, since the term must be no older than any entry.
-		stable, err := l.ReadStable()
+		stable, err := upkeep.ReadStable(l)
 		if damage, ok := errors.AsType[*engine.CorruptError](err); ok {
 			return emit(lost(damage))
 		} else if err != nil {

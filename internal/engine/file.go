@@ -37,7 +37,7 @@ func (l *Log) openFile(e format.Extent, writable bool) (*file, error) {
 	var f disk.File
 	var err error
 	if leaf := l.atlas[e.ID]; leaf != nil {
-		f, err = leaf.open(l.FS)
+		f, err = leaf.Map()
 	} else {
 		f, err = l.FS.Open(l.SegmentPath(e.ID), writable)
 	}

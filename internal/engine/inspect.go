@@ -2,12 +2,14 @@ package engine
 
 import (
 	"errors"
-	"io/fs"
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
+
+// This file is all that package upkeep, which checks, copies and salvages stores, needs of a Log
+// beyond what any reader has.
 
 // Inspect opens a store of any kind as a follower.
 func Inspect(dir string) (*Log, error) {
@@ -49,95 +51,71 @@ func (l *Log) Clean() bool {
 	return l.state.Clean
 }
 
-// A moment is what a follower knows of the log at one time.
-type moment struct {
-	chain
-	state format.Manifest
+// Rotten reports whether the manifest may be older than any crash can leave it.
+func (l *Log) Rotten() bool { return l.manifest != nil && l.manifest.Rotten() }
+
+// A Moment is what a follower knew of the log at one time.
+type Moment struct {
+	format.Manifest
+	Tail  format.Extent
+	log   *Log
+	chain chain
 }
 
-func (l *Log) now() (moment, error) {
+// Now brings a follower up to date, and returns what it knows.
+func (l *Log) Now() (*Moment, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := l.refresh()
-	return moment{l.chain(), l.state}, err
+	return &Moment{l.state, l.tail, l, l.chain()}, err
 }
 
-// gaveUp reports whether the writer has reclaimed a file since m, or may have cut it.
-func (l *Log) gaveUp(m moment, id uint64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	_ = l.reload() // The caller's own finding stands.
-	return id < l.state.FirstFile || l.state.Epoch != m.state.Epoch
+// Describe returns a file's extent, if any header still tells it.
+func (m *Moment) Describe(file uint64) (e format.Extent, ok bool, err error) {
+	return m.chain.describe(file)
 }
 
-// A FileInfo describes one of a log's files.
-type FileInfo struct {
-	format.Extent // only its ID, if the file is too damaged to say more
-	Path          string
-	Size          int64 // 0 if it is missing
-	// Behind is the room of the records from the number that Files was given on.
-	Behind int64
-}
-
-// Files describes the log's files, oldest first.
-func (l *Log) Files(from uint64) ([]FileInfo, error) {
-	m, err := l.now()
-	var files []FileInfo
-	for id := m.first; id <= m.tail.ID && err == nil; id++ {
-		f := FileInfo{Path: l.SegmentPath(id)}
-		if f.Extent, _, err = m.describe(id); err != nil {
-			break
-		}
-		f.ID = id
-		if f.Size, err = l.FS.Size(f.Path); errors.Is(err, fs.ErrNotExist) {
-			if err = nil; l.gaveUp(m, id) {
-				continue
-			}
-		}
-		switch {
-		case from >= f.Next:
-		case from <= f.First:
-			f.Behind = int64(f.End - format.Start)
-		default:
-			_ = l.Scan(from, func(_ Record, at Pos) bool { // What cannot be read is not live.
-				if at.File == id {
-					f.Behind = int64(f.End - at.Offset)
-				}
-				return false
-			})
-		}
-		files = append(files, f)
-	}
-	return files, err
-}
-
-// Places returns a queue's first item that is still needed, and its consumers.
-func (l *Log) Places() (head uint64, places []Place, err error) {
-	r := Roster{log: l}
-	head, places, err = r.Places()
-	ledger, ledgerErr := l.ReadNote(folder.LedgerName)
-	_, end := l.written()
-	return max(head, min(format.ParseLedger(ledger).Floor, end)), places, errors.Join(err, ledgerErr, r.unwatch())
-}
-
-// FirstLive returns the first record that anybody can still ask for.
-func (l *Log) FirstLive() (uint64, error) {
-	if l.cfg.Kind == format.Queue {
-		head, _, err := l.Places()
-		return head, err
-	}
-	front, _ := l.Bounds()
-	return front, nil
-}
-
-// ReadStable returns the value of a Raft log's stable store.
-func (l *Log) ReadStable() ([]byte, error) {
-	cell, err := folder.OpenWideCell(l.FS, l.Path(folder.StableName), false)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = &CorruptError{File: l.Path(folder.StableName)}
-	}
+// Map maps a file for the caller alone, who closes it.
+func (m *Moment) Map(file uint64) (disk.File, error) {
+	f, err := m.log.openFile(format.Extent{ID: file}, false)
 	if err != nil {
 		return nil, err
 	}
-	return cell.Value(), errors.Join(l.Vouch(cell), cell.Close())
+	return f.File, nil
+}
+
+// GaveUp reports whether the writer has reclaimed a file since, or may have cut it.
+func (m *Moment) GaveUp(file uint64) bool {
+	l := m.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = l.reload() // The caller's own finding stands.
+	return file < l.state.FirstFile || l.state.Epoch != m.Epoch
+}
+
+// An atlas takes the place of the headers and the names in a log that was pieced together.
+type atlas map[uint64]*Leaf
+
+// A Leaf is one file of such a log.
+type Leaf struct {
+	format.Extent
+	Map func() (disk.File, error)
+}
+
+// Assemble returns a follower, frozen for good, that believes state and files in place of what the
+// folder says. The log ends at state.Mark.
+func Assemble(d folder.Folder, state format.Manifest, files map[uint64]*Leaf) *Log {
+	l := &Log{Folder: d, cfg: Config{Kind: d.ID.Kind}, cut: new(cut), refusal: ErrReadOnly, frozen: true}
+	l.opts, _ = Options{ReadOnly: true}.Resolve() // They make sense.
+	l.cache.limit = mappedLimit(l.cfg)
+	l.state, l.tail, l.atlas = state, state.Mark, files
+	return l
+}
+
+// FindEnd returns state with its mark at the end that recovery would find among the given files.
+func FindEnd(d folder.Folder, state format.Manifest, files []uint64) (format.Manifest, error) {
+	l := Assemble(d, state, nil)
+	err := errors.Join(l.findEnd(files), l.release())
+	l.state.Mark = l.tail
+	return l.state, err
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/upkeep"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/ttl"
 	"github.com/shale/shale/txjournal"
@@ -62,7 +63,7 @@ func (s *State) readLog(dir string, kind format.Kind) error {
 	}
 	if kind == format.Raft {
 		var vote []byte
-		vote, err = l.ReadStable()
+		vote, err = upkeep.ReadStable(l)
 		s.Facts["vote"] = string(vote)
 	}
 	return errors.Join(err, l.Close())

@@ -16,6 +16,7 @@ import (
 	"github.com/shale/shale/internal/contents"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/upkeep"
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/ttl"
 )
@@ -89,7 +90,7 @@ func (d *dumper) run(dir string) (err error) {
 	l, err := engine.Inspect(dir)
 	if errors.Is(err, segment.ErrCorrupt) && !d.follow {
 		fmt.Fprintln(d.cmd.ErrOrStderr(), "shale:", printableLines(err.Error()))
-		l, _, err = engine.Salvage(dir)
+		l, _, err = upkeep.Salvage(dir)
 		d.damaged = err == nil
 	}
 	if err != nil {
@@ -141,7 +142,7 @@ func (d *dumper) printJournal(l *engine.Log) error {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(scratch) }() // It is only a temporary folder.
-		if _, err = l.CopyTo(ctx, scratch, nil); err != nil {
+		if _, err = upkeep.Copy(ctx, l, scratch, nil); err != nil {
 			return fmt.Errorf("copy the journal, which is in use, to a temporary folder: %w", err)
 		}
 		if l, err = engine.Inspect(scratch); err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/shale/shale/internal/contents"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/upkeep"
 )
 
 // maxLine has room for the longest record, with each byte escaped.
@@ -28,7 +29,7 @@ const maxLine = min(7*engine.MaxBytes, math.MaxInt)
 func Load(ctx context.Context, dir string, dump io.Reader) (kind format.Kind, err error) {
 	r := reader{ctx: ctx, lines: bufio.NewScanner(transform.NewReader(dump, unicode.BOMOverride(transform.Nop)))}
 	r.lines.Buffer(make([]byte, 256<<10), maxLine)
-	err = engine.Create(dir, func(draft string) error {
+	err = upkeep.Create(dir, func(draft string) error {
 		head, err := r.head()
 		if kind = head.Kind; err == nil {
 			err = contents.Build(draft, head, r.items)

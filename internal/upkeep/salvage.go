@@ -1,4 +1,4 @@
-package engine
+package upkeep
 
 import (
 	"cmp"
@@ -10,6 +10,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
@@ -17,20 +19,19 @@ import (
 // Salvage opens a damaged store as a follower that is frozen for good. It trusts no single file: it
 // pieces the log together from whatever the manifest, the headers and the records still say.
 // It changes nothing, and returns the problems that Check cannot see.
-func Salvage(dir string) (*Log, []Problem, error) {
-	l := &Log{cut: new(cut), refusal: ErrReadOnly, frozen: true}
-	l.cache.limit = mappedLimit(l.cfg)
-	s := salvage{Log: l}
+func Salvage(dir string) (*engine.Log, []Problem, error) {
+	var s salvage
 	if err := s.run(dir); err != nil {
-		return nil, nil, fmt.Errorf("open %q: %w", dir, errors.Join(err, l.release()))
+		return nil, nil, fmt.Errorf("open %q: %w", dir, err)
 	}
-	return l, s.problems, nil
+	files := map[uint64]*engine.Leaf{}
+	for id, f := range s.atlas {
+		files[id] = &engine.Leaf{Extent: f.Extent, Map: func() (disk.File, error) { return f.open(s.FS) }}
+	}
+	return engine.Assemble(s.Folder, s.state, files), s.problems, nil
 }
 
-// An atlas takes the place of the headers and the names in a log that Salvage has pieced together.
-type atlas map[uint64]*leaf
-
-// A leaf is one file of an atlas.
+// A leaf is one file of the log, as far as it has been made out.
 type leaf struct {
 	format.Extent
 	path    string
@@ -38,16 +39,15 @@ type leaf struct {
 }
 
 type salvage struct {
-	*Log
+	folder.Folder
+	state  format.Manifest // its mark is the end of the log
+	atlas  map[uint64]*leaf
 	starts map[uint64]*[format.Start]byte // by the id in the file's name
 	claims map[uint64][]uint64            // those ids, by the one in the file's header
 	findings
 }
 
 func (s *salvage) run(dir string) (err error) {
-	if s.opts, err = (Options{ReadOnly: true}).Resolve(); err != nil {
-		return err
-	}
 	if s.Folder, err = folder.At(dir); err != nil {
 		return err
 	}
@@ -62,9 +62,8 @@ func (s *salvage) run(dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	s.cfg.Kind = s.ID.Kind
 	if hasManifest {
-		err = errors.Join(s.findEnd(ids), s.enter(s.tail, true))
+		s.state, err = engine.FindEnd(s.Folder, s.state, ids)
 	} else {
 		s.guessBounds(ids)
 	}
@@ -105,7 +104,7 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 	switch err = vote(manifest, err); {
 	case errors.Is(err, fs.ErrNotExist):
 		what = isMissing
-	case errors.Is(err, ErrCorrupt):
+	case errors.Is(err, engine.ErrCorrupt):
 		what = isDamaged
 	case err != nil:
 		return false, err
@@ -133,7 +132,7 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 	case len(names) == 0:
 		return false, folder.ErrNoStore
 	case len(votes) == 0:
-		return false, fmt.Errorf("no header is left to say what kind of store it was: %w", &CorruptError{File: s.Path(folder.ManifestName)})
+		return false, fmt.Errorf("no header is left to say what kind of store it was: %w", &engine.CorruptError{File: s.Path(folder.ManifestName)})
 	}
 	count := map[format.Identity]int{}
 	for _, id := range votes {
@@ -141,7 +140,7 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 	}
 	s.ID = slices.MaxFunc(votes, func(a, b format.Identity) int { return cmp.Compare(count[a], count[b]) })
 	if !s.ID.Known() {
-		return false, fmt.Errorf("%w: its format version is %d", ErrFormat, s.ID.Version)
+		return false, fmt.Errorf("%w: its format version is %d", engine.ErrFormat, s.ID.Version)
 	}
 	if hasManifest = hasManifest && manifest.Identity() == s.ID; !hasManifest {
 		s.note(s.Path(folder.ManifestName), what)
@@ -152,21 +151,20 @@ func (s *salvage) identify() (hasManifest bool, err error) {
 // guessBounds does without a manifest. The log ends in the last file of the latest epoch, or in those
 // behind it that have lost their headers, and begins where it was last reset, or else in its oldest file.
 func (s *salvage) guessBounds(ids []uint64) {
-	s.state = format.Manifest{FirstFile: 1, Front: 1}
-	s.tail = noFile(0, 1)
+	s.state = format.Manifest{FirstFile: 1, Front: 1, Mark: format.Extent{First: 1, Next: 1, End: format.Start}}
 	if len(ids) == 0 {
 		return
 	}
-	s.state.FirstFile, s.tail.ID = ids[0], ids[0]-1
+	s.state.FirstFile, s.state.Mark.ID = ids[0], ids[0]-1
 	for _, id := range ids {
 		h, _ := s.findHead(id, 0)
 		switch {
 		case h.Valid && h.Epoch >= s.state.Epoch:
-			if s.tail.ID, s.state.Epoch = id, h.Epoch; h.Prev.Salt == 0 {
+			if s.state.Mark.ID, s.state.Epoch = id, h.Epoch; h.Prev.Salt == 0 {
 				s.state.FirstFile = id
 			}
-		case id-s.tail.ID <= maxLeap && s.starts[id] != nil && !isWhole(s.starts[id]):
-			s.tail.ID = id
+		case id-s.state.Mark.ID <= maxLeap && s.starts[id] != nil && !isWhole(s.starts[id]):
+			s.state.Mark.ID = id
 		}
 	}
 }
@@ -192,10 +190,10 @@ func (s *salvage) findHead(id, salt uint64) (h folder.Head, filedAs uint64) {
 
 // chart makes the atlas. It goes backwards, since each header describes the file before it.
 func (s *salvage) chart(hasManifest bool) (err error) {
-	first, last := s.state.FirstFile, s.tail.ID
-	s.atlas = atlas{}
+	first, last := s.state.FirstFile, s.state.Mark.ID
+	s.atlas = map[uint64]*leaf{}
 	var unplaced []uint64 // the files of which nothing says where their numbers begin
-	told := s.tail
+	told := s.state.Mark
 	for id := last; id >= first && err == nil; id-- {
 		h, filedAs := s.findHead(id, told.Salt)
 		f := &leaf{Extent: told, path: s.SegmentPath(filedAs)}
@@ -271,7 +269,7 @@ func (s *salvage) place(files []uint64, hasManifest bool) error {
 
 // closeRanks makes the files' numbers follow each other, so that each lost record has a file to blame.
 func (s *salvage) closeRanks(hasManifest bool) {
-	first, last := s.state.FirstFile, s.tail.ID
+	first, last := s.state.FirstFile, s.state.Mark.ID
 	for id := last - 1; id >= first; id-- {
 		f, limit := s.atlas[id], s.atlas[id+1].First
 		if f.First = min(f.First, limit); f.Next < limit {
@@ -286,6 +284,5 @@ func (s *salvage) closeRanks(hasManifest bool) {
 		oldest.First, oldest.End = s.state.Front, format.Start+format.Align
 	}
 	s.state.Front = max(s.state.Front, s.atlas[first].First)
-	s.tail = s.atlas[last].Extent
-	s.state.Mark, s.state.Sealed = s.tail, true
+	s.state.Mark, s.state.Sealed = s.atlas[last].Extent, true
 }

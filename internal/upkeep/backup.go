@@ -1,4 +1,4 @@
-package engine
+package upkeep
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
@@ -15,7 +16,7 @@ import (
 // A backup copies a log as of one moment. It cannot hold up the writer, so it checks each copy, and
 // if the writer has reused a file first it goes on from a later moment, with the copies that still serve.
 type backup struct {
-	log    *Log
+	log    *engine.Log
 	to     folder.Folder
 	copies map[uint64]*replica
 	meter  meter
@@ -24,9 +25,16 @@ type backup struct {
 // A replica is one file of a backup.
 type replica struct {
 	format.Extent
-	source *file // mapped early, since a mapped file stays readable when it is removed
+	source disk.File // mapped early, since a mapped file stays readable when it is removed
 	made   bool
 	intact bool
+}
+
+func (r *replica) release() {
+	if r.source != nil {
+		_ = r.source.Close() // It was only read.
+		r.source = nil
+	}
 }
 
 // maxEarly bounds the descriptors that a backup holds.
@@ -34,15 +42,15 @@ const maxEarly = 512
 
 var errOvertaken = errors.New("the writer was quicker")
 
-// CopyTo copies a follower's store into an empty folder, and reports whether all of it was intact.
+// Copy copies a follower's store into an empty folder, and reports whether all of it was intact.
 // Damage is copied as it is. The names in the folder are durable after its next sync.
-func (l *Log) CopyTo(ctx context.Context, dir string, progress Progress) (intact bool, err error) {
+func Copy(ctx context.Context, l *engine.Log, dir string, progress Progress) (intact bool, err error) {
 	b := backup{log: l, copies: map[uint64]*replica{}, meter: meter{report: progress}}
 	if b.to, err = folder.At(dir); err != nil {
 		return false, err
 	}
-	if b.to.ID = l.ID; l.manifest.Rotten() { // The log may end later than it seems to.
-		return false, &CorruptError{File: l.Path(folder.ManifestName)}
+	if b.to.ID = l.ID; l.Rotten() { // The log may end later than it seems to.
+		return false, &engine.CorruptError{File: l.Path(folder.ManifestName)}
 	}
 	for {
 		if intact, err = b.try(ctx); !errors.Is(err, errOvertaken) {
@@ -53,18 +61,20 @@ func (l *Log) CopyTo(ctx context.Context, dir string, progress Progress) (intact
 
 func (b *backup) try(ctx context.Context) (intact bool, err error) {
 	// A cursor that was read later could lie behind the copy's end.
-	notes, err := b.readNotes()
-	if err != nil {
-		return false, err
+	var notes map[string][]byte
+	if b.log.ID.Kind == format.Queue {
+		if notes, err = b.log.CopyNotes(); err != nil {
+			return false, err
+		}
 	}
-	m, err := b.log.now()
+	m, err := b.log.Now()
 	if err != nil {
 		return false, err
 	}
 	// A term that was read earlier could be older than the last entry's.
 	var stable []byte
-	if b.log.cfg.Kind == format.Raft {
-		if stable, err = b.log.ReadStable(); errors.Is(err, ErrCorrupt) {
+	if b.log.ID.Kind == format.Raft {
+		if stable, err = ReadStable(b.log); errors.Is(err, engine.ErrCorrupt) {
 			stable = nil
 		} else if err != nil {
 			return false, err
@@ -75,17 +85,16 @@ func (b *backup) try(ctx context.Context) (intact bool, err error) {
 		err = inParallel(ctx, len(todo), maxWorkers, func(i int) error { return b.copy(m, todo[i]) })
 	}
 	for _, r := range todo {
-		b.log.unpin(r.source)
-		r.source = nil
+		r.release()
 	}
 	if err != nil {
 		return false, err
 	}
-	intact = uint64(len(b.copies)) == m.tail.ID+1-m.first
+	intact = uint64(len(b.copies)) == m.Tail.ID+1-m.FirstFile
 	for _, r := range b.copies {
 		intact = intact && r.intact
 	}
-	if b.log.cfg.Kind == format.Raft {
+	if b.log.ID.Kind == format.Raft {
 		if intact = intact && stable != nil; stable != nil {
 			err = b.to.CreateStable(stable)
 		}
@@ -93,33 +102,12 @@ func (b *backup) try(ctx context.Context) (intact bool, err error) {
 	return intact, errors.Join(err, b.writeCells(m, notes))
 }
 
-// readNotes puts a damaged cursor at the oldest item, as its consumer would.
-func (b *backup) readNotes() (map[string][]byte, error) {
-	if b.log.cfg.Kind != format.Queue {
-		return nil, nil
-	}
-	names, err := b.log.FS.List(b.log.Dir)
-	notes := map[string][]byte{}
-	for _, name := range slices.DeleteFunc(folder.WithLostCursors(names), func(name string) bool { return !folder.IsNote(name) }) {
-		_, isCursor := folder.ConsumerOf(name, folder.CursorSuffix)
-		switch n, openErr := b.log.watchNote(name); {
-		case openErr == nil:
-			notes[name], err = n.value, errors.Join(err, n.Close())
-		case isCursor && errors.Is(openErr, ErrCorrupt):
-			notes[name] = format.AppendNumber(format.Tag(name), 1)
-		case !isLost(openErr):
-			return nil, openErr
-		}
-	}
-	return notes, err
-}
-
 // plan removes the copies that m has no use for, and returns those that it lacks.
-func (b *backup) plan(m moment) (todo []*replica, err error) {
+func (b *backup) plan(m *engine.Moment) (todo []*replica, err error) {
 	earlier := b.copies
 	b.copies, b.meter.total = map[uint64]*replica{}, b.meter.done
-	for id := m.first; id <= m.tail.ID; id++ {
-		e, described, err := m.describe(id)
+	for id := m.FirstFile; id <= m.Tail.ID; id++ {
+		e, described, err := m.Describe(id)
 		if err != nil {
 			return todo, err
 		}
@@ -130,7 +118,7 @@ func (b *backup) plan(m moment) (todo []*replica, err error) {
 		}
 		r := &replica{Extent: e}
 		if r.ID = id; len(todo) < maxEarly {
-			r.source, _ = b.log.openFile(r.Extent, false) // copy tries again.
+			r.source, _ = m.Map(r.ID) // copy tries again.
 		}
 		b.copies[id], todo = r, append(todo, r)
 		b.meter.total += int64(e.End)
@@ -143,15 +131,15 @@ func (b *backup) plan(m moment) (todo []*replica, err error) {
 	return todo, err
 }
 
-func (b *backup) copy(m moment, r *replica) (err error) {
+func (b *backup) copy(m *engine.Moment, r *replica) (err error) {
 	if r.source == nil {
-		if r.source, err = b.log.openFile(r.Extent, false); errors.Is(err, fs.ErrNotExist) {
+		if r.source, err = m.Map(r.ID); errors.Is(err, fs.ErrNotExist) {
 			return b.blame(m, r)
 		} else if err != nil {
 			return err
 		}
 	}
-	data := r.source.data
+	data := r.source.Bytes()
 	if r.Salt != 0 { // Or else nothing says where its records end.
 		data = data[:min(r.End, len(data))]
 	}
@@ -170,8 +158,7 @@ func (b *backup) copy(m moment, r *replica) (err error) {
 	} else if r.intact = r.Salt != 0 && intact(&b.to, target.Bytes(), r.Extent); !r.intact {
 		err = b.blame(m, r)
 	}
-	b.log.unpin(r.source)
-	if r.source = nil; err == nil {
+	if r.release(); err == nil {
 		err = target.Flush(0, len(data))
 	}
 	b.meter.add(len(data))
@@ -179,21 +166,21 @@ func (b *backup) copy(m moment, r *replica) (err error) {
 }
 
 // blame returns errOvertaken if what is wrong with a file is the writer's doing, and nil for damage.
-func (b *backup) blame(m moment, r *replica) error {
-	if b.log.gaveUp(m, r.ID) {
+func (b *backup) blame(m *engine.Moment, r *replica) error {
+	if m.GaveUp(r.ID) {
 		return errOvertaken
 	}
 	return nil
 }
 
-func (b *backup) writeCells(m moment, notes map[string][]byte) error {
+func (b *backup) writeCells(m *engine.Moment, notes map[string][]byte) error {
 	for _, name := range slices.Sorted(maps.Keys(notes)) {
 		if err := folder.CreateCell(b.to.FS, b.to.Path(name), b.to.ID, notes[name]); err != nil {
 			return err
 		}
 	}
-	state := m.state
-	state.Mark, state.Sealed, state.Clean, state.Failed, state.Witness = m.tail, true, true, false, 0
+	state := m.Manifest
+	state.Mark, state.Sealed, state.Clean, state.Failed, state.Witness = m.Tail, true, true, false, 0
 	var value [format.ManifestSize]byte
 	state.Put(&value)
 	return folder.CreateCell(b.to.FS, b.to.Path(folder.ManifestName), b.to.ID, value[:])
