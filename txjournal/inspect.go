@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shale/shale/compact"
 	"github.com/shale/shale/internal/journal"
 	"github.com/shale/shale/segment"
 )
@@ -65,15 +64,29 @@ type Stats struct {
 	PreparedTxs  int
 	LiveBytes    int64
 	DeadBytes    int64
-	Files        []compact.File // the same for each file, oldest first
-	WrittenBytes int64          // for callers, since Open
-	CopiedBytes  int64          // by compaction, since Open
-	Syncs        int64          // since Open
-	SyncTime     time.Duration  // that they took
+	Files        []FileStats   // the same for each file, oldest first
+	WrittenBytes int64         // for callers, since Open
+	CopiedBytes  int64         // by compaction, since Open
+	Syncs        int64         // since Open
+	SyncTime     time.Duration // that they took
+}
+
+// FileStats are the counters of one file.
+type FileStats struct {
+	ID    uint64
+	Bytes int64 // all that was written to it
+	Live  int64 // the part that the journal still needs
 }
 
 // Stats returns the counters as of one moment.
-func (j *Journal) Stats() Stats { return Stats(j.j.Stats()) }
+func (j *Journal) Stats() Stats {
+	s := j.j.Stats()
+	files := make([]FileStats, len(s.Files))
+	for i, f := range s.Files {
+		files[i] = FileStats(f)
+	}
+	return Stats{s.Records, s.OpenTxs, s.PreparedTxs, s.LiveBytes, s.DeadBytes, files, s.WrittenBytes, s.CopiedBytes, s.Syncs, s.SyncTime}
+}
 
 // A Tally is a prepare or commit record, as it is stored.
 type Tally struct {

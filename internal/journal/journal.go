@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shale/shale/compact"
+	"github.com/shale/shale/internal/compact"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
@@ -132,7 +132,7 @@ func (j *Journal) Close() (err error) {
 	return err
 }
 
-// Stats are a journal's counters. They convert to txjournal.Stats, which documents them.
+// Stats are a journal's counters. txjournal.Stats documents them.
 type Stats struct {
 	Records      int
 	OpenTxs      int

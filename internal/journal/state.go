@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shale/shale/compact"
+	"github.com/shale/shale/internal/compact"
 )
 
 // A state is what the log's entries add up to. They pass through it in two stages, the same when

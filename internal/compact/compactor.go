@@ -1,5 +1,4 @@
 // Package compact gives back the space of an append-only store whose records die in any order.
-// Package txjournal runs it by itself; import it only to build a store of your own.
 //
 // It knows nothing of records. A [Ledger] counts the live bytes in each file, and a [Compactor]
 // decides when to act and drives a [Store] through one step at a time: append again what is still

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/shale/shale/compact"
+	"github.com/shale/shale/internal/compact"
 	"github.com/shale/shale/segment"
 )
 

@@ -2,10 +2,9 @@ package compact_test
 
 import (
 	"context"
-	"fmt"
 	"sync"
 
-	"github.com/shale/shale/compact"
+	"github.com/shale/shale/internal/compact"
 	"github.com/shale/shale/segment"
 )
 
@@ -79,16 +78,4 @@ func (s *toy) totals() (live, dead int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ledger.Totals()
-}
-
-func Example() {
-	s := newToy()
-	defer s.Close()
-	for i := range 1000 {
-		s.put(i % 10)
-	}
-	err := s.Compact(context.Background())
-	live, dead := s.totals()
-	fmt.Println(live, dead, err)
-	// Output: 10240 0 <nil>
 }
