@@ -96,6 +96,11 @@ func BenchmarkLogAppendWriters(b *testing.B) {
 			_, err := l.Append(records[i%16])
 			return err
 		})
+		stats, err := l.Stats()
+		if check(b, err); stats.Syncs > 0 {
+			b.ReportMetric(float64(b.N)/float64(stats.Syncs), "records/flush")
+			b.ReportMetric(float64(stats.SyncTime)/float64(stats.Syncs), "ns/flush")
+		}
 	})
 }
 

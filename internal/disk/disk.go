@@ -69,11 +69,21 @@ type File interface {
 	Rewrite(from, to int) error
 	// Prepare is a hint that readies Bytes()[from:to] for a use. It changes none of them.
 	Prepare(from, to int, use Use)
-	// Blank readies a part of a new file, which is all zeros and not yet in use, for flushes of
-	// about the given size. It promises nothing, and fails only if the device does.
-	Blank(from, to, flushSize int) error
+	// Writer returns the way to write without the mapping. It is nil where that is no quicker, and
+	// where a write could find the disk full although the file's space is reserved.
+	Writer() Writer
 	// Close unmaps and closes the file. It makes nothing durable.
 	Close() error
+}
+
+// A Writer changes a File's bytes as stores into its mapping would, but leaves no page mapped for
+// writing. To flush such a page interrupts each core that runs the process.
+type Writer interface {
+	// Write puts p at an offset within the file.
+	Write(p []byte, off int) error
+	// Blank is a hint that readies a part of the file for flushes of about the given size. It may
+	// write zeros there, so nobody else may write there meanwhile. It makes nothing durable.
+	Blank(from, to, flushSize int)
 }
 
 const (
@@ -92,6 +102,8 @@ const (
 	// Flushes is writes that are flushed often. A flush writes a dirty page whole, so they want
 	// small pages, mapped ahead.
 	Flushes
+	// Writes is Flushes through the file's Writer, for which nothing need be mapped.
+	Writes
 	// Idle is nothing: the part need not stay in the process's memory.
 	Idle
 )

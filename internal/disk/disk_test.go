@@ -45,9 +45,15 @@ func TestFileIsSharedAndFlushedInAnyRange(t *testing.T) {
 		check(t, err)
 		r, err := fsys.Open(path("f"), false)
 		check(t, err)
-		check(t, w.Blank(0, 200_000, 10_000))
 		w.Bytes()[70_001] = 7
-		for _, use := range []disk.Use{disk.Burst, disk.Flushes, disk.Idle} {
+		if writer := w.Writer(); writer != nil {
+			check(t, writer.Write([]byte{1, 2, 3}, 70_002))
+			writer.Blank(70_004, 200_000, 10_000)
+			if got := r.Bytes()[70_001:70_005]; string(got) != "\x07\x01\x02\x00" {
+				t.Errorf("after a Write and a Blank the reader sees %v", got)
+			}
+		}
+		for _, use := range []disk.Use{disk.Burst, disk.Flushes, disk.Writes, disk.Idle} {
 			w.Prepare(70_001, 100_000, use)
 		}
 		for _, f := range []disk.File{w, r} {

@@ -6,9 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"math/bits"
 	"os"
-	"runtime"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/edsrzf/mmap-go"
@@ -85,10 +84,12 @@ func mapNew(f *os.File, size int) (mapped File, err error) {
 var zeros [64 << 10]byte
 
 func writeZeros(f *os.File, from, to, piece int) error {
-	for ; from < to; from += piece {
-		if _, err := f.WriteAt(zeros[:min(to-from, piece)], int64(from)); err != nil {
+	for from < to {
+		n, err := f.WriteAt(zeros[:min(to-from, piece-from%piece)], int64(from))
+		if err != nil {
 			return err
 		}
+		from += n
 	}
 	return nil
 }
@@ -147,6 +148,7 @@ type osFile struct {
 	f        *os.File
 	mapping  mmap.MMap // nil for an empty file, which cannot be mapped
 	writable bool
+	written  atomic.Int64 // the bytes that its Writer has written since the last flush
 }
 
 func mapFile(f *os.File, writable bool) (File, error) {
@@ -191,21 +193,6 @@ func (f *osFile) Prepare(from, to int, use Use) {
 	if pages := f.pages(from, to); len(pages) > 0 {
 		f.prepare(pages, use)
 	}
-}
-
-// Blank writes zeros, since the first write to a block that is only reserved changes metadata,
-// which would make each small flush two or three times as slow. The size of these writes becomes
-// the size of the pages in Linux's cache: larger ones are quicker to make, but flushed whole.
-func (f *osFile) Blank(from, to, flushSize int) error {
-	piece := min(max(1<<bits.Len(uint(flushSize))/4, 4<<10), len(zeros))
-	var err error
-	if runtime.GOOS != "windows" { // There Create has written them, and a write need not agree with the mapping.
-		err = writeZeros(f.f, from, to, piece)
-	}
-	if err == nil && flushSize < LargeFlush {
-		err = f.Flush(from, to)
-	}
-	return classify(err)
 }
 
 // pages returns the mapping's part from the page boundary at or before from.

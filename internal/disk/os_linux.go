@@ -30,7 +30,7 @@ func (f *osFile) flush(pages []byte) error {
 		// msync does nothing on a file that was opened for reading.
 		return unlessUnsupported(unix.Fdatasync(int(f.f.Fd())))
 	}
-	if len(pages) > 2*os.Getpagesize() {
+	if stored := len(pages) - int(f.written.Swap(0)); stored > 2*os.Getpagesize() {
 		// Writeback protects each mapped page, and interrupts the other cores for each.
 		// Unmapping them, which leaves them dirty, interrupts once for all.
 		advise(pages, unix.MADV_DONTNEED)
@@ -49,10 +49,11 @@ func (f *osFile) prepare(pages []byte, use Use) {
 		for end := len(pages); end > 0; end -= HugePage {
 			advise(pages[max(end-HugePage, 0)&^(os.Getpagesize()-1):end], unix.MADV_POPULATE_WRITE)
 		}
-	case Flushes:
+	case Flushes, Writes:
 		// Without readahead, a fault brings in one small page.
-		advise(f.mapping, unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE)
-		advise(pages, unix.MADV_POPULATE_WRITE)
+		if advise(f.mapping, unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE); use == Flushes {
+			advise(pages, unix.MADV_POPULATE_WRITE)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"sync"
@@ -22,6 +23,9 @@ type batch struct {
 type WriteOptions struct {
 	// Async returns before the flush, in every mode. Await waits for it later.
 	Async bool
+	// Awaited says of an Async write that nobody is told of it before Await, so that it need not
+	// survive the process until then.
+	Awaited bool
 	// Urgent may use the reserve on a full disk.
 	Urgent bool
 	// Framed allows MaxFraming bytes beyond MaxBytes.
@@ -92,7 +96,7 @@ func (l *Log) append(b *batch) (first uint64, at Pos, err error) {
 // fits reports whether the batch can go into the active file now.
 func (l *Log) fits(b *batch) bool {
 	count := uint64(len(b.records))
-	return l.refusal == nil && l.active != nil && b.size <= len(l.active.data)-l.tail.End &&
+	return l.refusal == nil && l.active != nil && b.size <= l.active.limit-l.tail.End &&
 		l.tail.Next-l.tail.First+count <= format.MaxRecords && count <= math.MaxUint64-l.tail.Next &&
 		(!l.reserve.spent || b.Urgent)
 }
@@ -100,26 +104,34 @@ func (l *Log) fits(b *batch) bool {
 // put writes a batch that fits.
 func (l *Log) put(b *batch) (first uint64, at Pos, err error) {
 	first, at = l.tail.Next, Pos{l.tail.ID, l.tail.End}
-	if err := b.fill(l.active.data, &l.tail); err != nil {
+	staged := l.stages(b)
+	if staged {
+		err = l.putOnStage(b)
+	} else if err = l.unstage(); err != nil { // Or the death of the process would leave a hole before b.
+		return 0, Pos{}, err
+	} else {
+		err = b.fill(l.active.data[l.tail.End:], &l.tail)
+	}
+	if err != nil {
 		// An offset is written once for each salt, or a crash could join the parts of two batches.
 		l.retire()
-		return 0, Pos{}, l.explainFault(at.File)
+		return 0, Pos{}, cmp.Or(l.failure, l.explainFault(at.File))
 	}
-	l.appended()
+	l.appended(staged)
 	return first, at, nil
 }
 
-// fill writes the batch behind e, and grows e once all of it is there.
-func (b *batch) fill(data []byte, e *format.Extent) error {
-	return disk.Guard(data, func() {
+// fill writes the batch into room, which stands for the file behind e, and grows e once all of it is there.
+func (b *batch) fill(room []byte, e *format.Extent) error {
+	return disk.Guard(room, func() {
 		if len(b.records) == 1 { // Without the loop, a small append is a tenth faster.
-			format.PutRecord(data, e.End, e.Salt, uint32(e.Next-e.First), false, b.sums[0], b.records[0])
+			format.EncodeRecord(room, e.End, e.Salt, uint32(e.Next-e.First), false, b.sums[0], b.records[0])
 			e.Add(len(b.records[0]))
 			return
 		}
 		grown := *e
 		for i, payload := range b.records {
-			format.PutRecord(data, grown.End, e.Salt, uint32(grown.Next-e.First), i+1 < len(b.records), b.sums[i], payload)
+			format.EncodeRecord(room[grown.End-e.End:], grown.End, e.Salt, uint32(grown.Next-e.First), i+1 < len(b.records), b.sums[i], payload)
 			grown.Add(len(payload))
 		}
 		*e = grown
@@ -127,9 +139,9 @@ func (b *batch) fill(data []byte, e *format.Extent) error {
 }
 
 // appended wakes those who wait for records, and starts the work that an append has made due.
-func (l *Log) appended() {
+func (l *Log) appended(staged bool) {
 	if l.tail.End >= l.supply.prepareAt {
-		l.startPreparing()
+		l.startPreparing(staged)
 	}
 	if l.opts.Sync != SyncAlways {
 		l.grown.broadcast()

@@ -100,7 +100,9 @@ func (l *Log) keepHouse() {
 		return !wasRead && f.unused()
 	})
 	busy := l.busy
-	l.busy = false
+	if l.busy = false; !busy && len(l.stage.bytes) == 0 {
+		l.stage.bytes = nil
+	}
 	if busy || len(l.cache.files) > 0 {
 		l.keepTicking()
 	}

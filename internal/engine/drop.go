@@ -81,7 +81,9 @@ func (l *Log) DropRecycled() {
 
 // RollSmall is Roll for a store that has shrunk: its files start small again. The next has room for
 // need bytes, and is made first, so that a full disk does not cost the room that the tail has left.
-func (l *Log) RollSmall(need int) error {
+func (l *Log) RollSmall(need int) error { return l.rollSmall(need, true) }
+
+func (l *Log) rollSmall(need int, urgent bool) error {
 	l.rollMu.Lock()
 	defer l.rollMu.Unlock()
 	if err := l.Refusal(); err != nil {
@@ -92,7 +94,7 @@ func (l *Log) RollSmall(need int) error {
 	l.mu.Lock()
 	l.supply.nextSize = 0
 	l.mu.Unlock()
-	spare, err := l.takeSpare(format.Start+need, true)
+	spare, err := l.takeSpare(format.Start+need, urgent)
 	if err != nil {
 		return err
 	}

@@ -16,19 +16,23 @@ import (
 // A file is a mapped segment file. Its last pin unmaps it, and a pinned file is never reused.
 type file struct {
 	disk.File
-	data []byte
+	data   []byte
+	writer disk.Writer // or nil
 	// extent is final once the file is in the cache. While the file is active, Log.tail counts.
 	extent format.Extent
 	pins   atomic.Int32 // one for the log itself, and one for each reader
 	read   bool         // since the last tick; under Log.mu
+	limit  int          // where appends must stop, which is its end except during a blank; under Log.mu
+	huge   int          // how far it was prepared with huge pages; under Log.mu
 	ready  int          // how far it is prepared for writes; preparePages's own
+	reused bool         // it was written in an earlier life
 	finder
 
 	evictedFrom *cache // which counts it as loose until it is closed; nil if it had readers then
 }
 
 func newFile(f disk.File, e format.Extent) *file {
-	mapped := &file{File: f, data: f.Bytes(), extent: e}
+	mapped := &file{File: f, data: f.Bytes(), writer: f.Writer(), limit: len(f.Bytes()), extent: e}
 	mapped.pins.Store(1)
 	return mapped
 }
@@ -172,12 +176,15 @@ type layout struct {
 
 func (l *Log) layout() layout { return layout{l.cut, l.state.Epoch, l.state.FirstFile} }
 
-// extentOf needs mu.
+// extentOf describes the records that are in a file, and so none that are staged. It needs mu.
 func (l *Log) extentOf(f *file) *format.Extent {
-	if f == l.active {
-		return &l.tail
+	switch {
+	case f != l.active:
+		return &f.extent
+	case len(l.stage.bytes) > 0:
+		return &l.stage.before
 	}
-	return &f.extent
+	return &l.tail
 }
 
 // errMoved says that the layout changed during a load, and the caller must look again.
@@ -186,6 +193,9 @@ var errMoved = errors.New("the log's files have changed")
 // pinSeq pins the file that holds seq. It needs mu, and lets go of it while it maps a file.
 func (l *Log) pinSeq(seq uint64) (*file, error) {
 	if l.active != nil && seq >= l.tail.First {
+		if seq >= l.extentOf(l.active).Next && l.unstage() != nil {
+			return nil, l.failure
+		}
 		return l.active.pin(), nil
 	}
 	if f := l.cache.holding(seq); f != nil {

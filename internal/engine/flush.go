@@ -178,7 +178,7 @@ func (l *Log) flush() {
 	g := &l.group
 	from, sealed, to, size := l.state.Mark, l.state.Sealed, l.tail, l.unsynced()
 	served := g.joined.Swap(0)
-	if from == to || l.failure != nil {
+	if from == to || l.unstage() != nil || l.failure != nil {
 		return
 	}
 	g.begun++
@@ -197,6 +197,7 @@ func (l *Log) flush() {
 	g.syncTime += g.lastTime
 	g.typicalSize = (3*g.typicalSize + size) / 4
 	g.party = served + g.joined.Load()
+	l.noteFlush(size)
 
 	if l.failure == nil {
 		l.state.Mark, l.state.Sealed = to, false

@@ -28,7 +28,7 @@ type Log struct {
 	relay    relay // behind opts.Logger
 
 	// The locks are taken in the order in which they stand. Only mu is on the path of an append,
-	// and a writer never holds it over a system call.
+	// and nobody holds it while the device works.
 	rollMu    sync.Mutex // the right to make, fill and begin the next file
 	reclaimMu sync.Mutex // the right to drop files
 	syncMu    sync.Mutex // the right to move the mark or to flush the manifest
@@ -36,8 +36,9 @@ type Log struct {
 
 	tail    format.Extent // the last file, with all that was appended to it
 	active  *file         // the tail's mapping; nil when the tail takes no more records
-	refusal error         // why writes are refused, if they are
-	failure error         // the first failed sync
+	stage   stage
+	refusal error // why writes are refused, if they are
+	failure error // the first failed sync
 	closed  bool
 	frozen  bool // a follower does not look for news
 
@@ -157,7 +158,7 @@ func (l *Log) release() error {
 	l.mu.Lock()
 	files := append(l.cache.evict(func(*file) bool { return true }), l.active)
 	manifest := l.manifest
-	l.active, l.manifest = nil, nil
+	l.active, l.manifest, l.stage = nil, nil, stage{}
 	l.mu.Unlock()
 	err := unpinAll(files)
 	if manifest != nil {

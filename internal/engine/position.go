@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 
 	"github.com/shale/shale/internal/disk"
@@ -19,7 +20,7 @@ type Pinned struct {
 // ReadAt is Pin, Read and Release in one.
 func (l *Log) ReadAt(at Pos, view func(payload []byte)) error {
 	var p Pinned
-	if err := l.pinInto(&p, at.File); err != nil {
+	if err := l.pinInto(&p, at); err != nil {
 		return err
 	}
 	defer p.Release()
@@ -29,15 +30,20 @@ func (l *Log) ReadAt(at Pos, view func(payload []byte)) error {
 // Pin pins a file, with the records that it holds now. It returns ErrNotFound if the file is reclaimed.
 func (l *Log) Pin(file uint64) (*Pinned, error) {
 	p := new(Pinned)
-	if err := l.pinInto(p, file); err != nil {
+	if err := l.pinInto(p, Pos{file, math.MaxInt}); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func (l *Log) pinInto(p *Pinned, file uint64) (err error) {
+// pinInto pins a file with its records through the one at last.
+func (l *Log) pinInto(p *Pinned, last Pos) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	file := last.File
+	if file == l.tail.ID && last.Offset >= l.stage.before.End && l.unstage() != nil {
+		return l.failure
+	}
 	for !l.closed {
 		if file < l.state.FirstFile || file > l.tail.ID {
 			return errReclaimed(file)

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"errors"
-
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
 )
@@ -11,27 +9,38 @@ import (
 // adds one record dirties little, and doubles as it is used.
 const (
 	minWindow     = 32 << 10
-	flushesWindow = 1 << 20
-	burstWindow   = 8 << 20
+	flushesWindow = 1 << 20 // or more, for flushes that would use it up in fewer than windowFlushes
+	windowFlushes = 64
+	maxWindow     = 8 << 20
 )
 
 // startPreparing takes page faults and the making of files off the writer's path. It needs mu.
-func (l *Log) startPreparing() {
+func (l *Log) startPreparing(staged bool) {
 	s := &l.supply
-	// What makes a burst fast makes a small flush slow, so this goes by the flushes so far.
-	use, limit := disk.Flushes, flushesWindow
-	if l.opts.Sync != SyncAlways && (l.group.syncs == 0 || l.flushSize() >= disk.LargeFlush) {
-		use, limit = disk.Burst, burstWindow
+	use, limit := disk.Flushes, min(max(flushesWindow, windowFlushes*l.flushSize()), maxWindow)
+	if staged {
+		use = disk.Writes
+	} else if l.bursts() {
+		use, limit = disk.Burst, maxWindow
 	}
-	if use != s.use {
-		s.use, s.useSince = use, l.tail.ID+1
+	if (use == disk.Burst) != (s.use == disk.Burst) {
+		s.useSince = l.tail.ID + 1
 	}
-	s.window = min(max(2*s.window, minWindow), limit)
+	s.use, s.window = use, min(max(2*s.window, minWindow), limit)
 	s.prepareAt = l.tail.End + s.window/2
 	l.start(&s.pager, l.preparePages)
 	if s.askedFor != l.tail.ID+1 && l.tail.End+s.window >= len(l.active.data)/4+minWindow {
 		l.start(&s.maker, l.prepareSpare)
 	}
+}
+
+// bursts reports whether the flushes so far were rare or large enough for huge pages, which make a
+// burst fast and a small flush slow. It needs mu.
+func (l *Log) bursts() bool {
+	if l.opts.Sync == SyncAlways {
+		return l.flushSize() >= maxStaged
+	}
+	return l.group.syncs == 0 || l.flushSize() >= disk.LargeFlush
 }
 
 // flushSize returns about how much the next flushes will write. It needs mu.
@@ -40,10 +49,23 @@ func (l *Log) flushSize() int {
 	if l.opts.Sync != SyncAlways || l.group.syncs == 0 {
 		size = max(size, l.unsynced())
 	}
-	return int(min(size, MaxSegmentSize))
+	return int(min(size, maxWindow))
 }
 
-// preparePages maps the window ahead of the writer, and unmaps the files behind it.
+// noteFlush leaves a file with huge pages once a burst has turned into a trickle. Each small flush
+// writes such a page whole, and it can take hours to get past those that are ready. It needs mu.
+func (l *Log) noteFlush(size uint64) {
+	const patience, small = 64, disk.HugePage / 64
+	s := &l.supply
+	if s.smallFlushes++; size > small {
+		s.smallFlushes = 0
+	}
+	if s.smallFlushes == patience && l.active != nil && l.tail.End < l.active.huge {
+		l.start(&s.shrinker, func() { _ = l.rollSmall(0, false) }) // It only makes flushes quicker.
+	}
+}
+
+// preparePages readies the window ahead of the writer, and unmaps the files behind it.
 func (l *Log) preparePages() {
 	l.mu.Lock()
 	f, spare, tail, use, window := l.active.pin(), l.supply.spare.pin(), l.tail, l.supply.use, l.supply.window
@@ -57,21 +79,52 @@ func (l *Log) preparePages() {
 		return
 	}
 	room := len(f.data) - tail.End
-	f.prepare(tail.End, tail.End+min(window, room), use)
+	l.prepare(f, tail.End, tail.End+min(window, room), use)
 	if spare != nil && room < window {
-		spare.prepare(0, window-room, use)
+		l.prepare(spare, 0, min(window-room, len(spare.data)), use)
 	}
 }
 
-func (f *file) prepare(from, to int, use disk.Use) {
+func (l *Log) prepare(f *file, from, to int, use disk.Use) {
 	if from = max(from, f.ready); from >= to {
 		return
 	}
-	if use == disk.Burst && len(f.data) > disk.HugePage {
+	if use != disk.Burst {
+		l.blank(f, to)
+	} else if len(f.data) > disk.HugePage {
 		from, to = from&^(disk.HugePage-1), int(roundUp(int64(to), disk.HugePage))
+		l.mu.Lock()
+		f.huge = to
+		l.mu.Unlock()
 	}
 	f.Prepare(from, to, use)
 	f.ready = to
+}
+
+// blank readies the unused part of a new file, up to an offset, for small flushes. It may write zeros,
+// so it keeps appends out of there meanwhile: one that does not fit waits for rollMu.
+func (l *Log) blank(f *file, to int) {
+	if f.writer == nil || f.reused {
+		return
+	}
+	l.rollMu.Lock()
+	defer l.rollMu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	from, flushSize := f.ready, l.flushSize()
+	if f == l.active {
+		from = max(from, int(roundUp(int64(l.tail.End), 4<<10)))
+	} else if f != l.supply.spare {
+		return
+	}
+	if from >= to || flushSize >= disk.LargeFlush {
+		return
+	}
+	f.limit = from
+	l.mu.Unlock()
+	f.writer.Blank(from, to, flushSize)
+	l.mu.Lock()
+	f.limit = len(f.data)
 }
 
 // prepareSpare tries once to make the next file. If there is no room for it, the writer that needs
@@ -93,27 +146,4 @@ func (l *Log) prepareSpare() {
 		s.spare = spare
 		l.start(&s.pager, l.preparePages)
 	}
-}
-
-// blank readies a new file for frequent flushes. It works in small steps, so that it does not hold
-// up the writers' own flushes, and stops early if somebody needs the file. It needs rollMu.
-func (l *Log) blank(f *file) error {
-	const step = 512 << 10
-	for from := 0; from < len(f.data); from += min(step, len(f.data)-from) {
-		l.mu.Lock()
-		flushSize := l.flushSize()
-		stop := l.supply.use == disk.Burst || l.refusal != nil || from > 0 && l.supply.waiting > 0
-		l.mu.Unlock()
-		if stop {
-			break
-		}
-		err := f.Blank(from, from+min(step, len(f.data)-from), flushSize)
-		if errors.Is(err, ErrNoSpace) { // A copy-on-write file system reserves nothing.
-			return err
-		}
-		if err != nil {
-			return l.failOn(err)
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,8 +19,6 @@ func (l *Log) appendSlowly(b *batch) (first uint64, at Pos, err error) {
 	if len(b.records) == 0 {
 		return l.tail.Next, Pos{}, nil
 	}
-	l.supply.waiting++
-	defer func() { l.supply.waiting-- }()
 	l.mu.Unlock()
 	l.rollMu.Lock()
 	defer l.rollMu.Unlock()
@@ -28,7 +27,7 @@ func (l *Log) appendSlowly(b *batch) (first uint64, at Pos, err error) {
 	}
 	l.mu.Lock()
 	if err == nil && l.fits(b) {
-		return l.put(b) // Another writer has rolled.
+		return l.put(b) // Another writer has rolled, or the room was being blanked.
 	}
 	if err = errors.Join(l.admit(b), err); err != nil {
 		return 0, Pos{}, err
@@ -40,7 +39,7 @@ func (l *Log) appendSlowly(b *batch) (first uint64, at Pos, err error) {
 	if err != nil {
 		return 0, Pos{}, err
 	}
-	if err = l.admit(b); err == nil {
+	if err = cmp.Or(l.unstage(), l.admit(b)); err == nil {
 		err = l.begin(f, filled)
 	}
 	if err != nil {
@@ -49,7 +48,7 @@ func (l *Log) appendSlowly(b *batch) (first uint64, at Pos, err error) {
 		l.mu.Lock()
 		return 0, Pos{}, err
 	}
-	l.appended()
+	l.appended(l.stages(b))
 	return l.tail.First, Pos{l.tail.ID, format.Start}, nil
 }
 
@@ -68,7 +67,7 @@ func (l *Log) fillNext(b *batch) (*file, format.Extent, error) {
 		return nil, format.Extent{}, err
 	}
 	filled := f.extent
-	if err := b.fill(f.data, &filled); err != nil {
+	if err := b.fill(f.data[filled.End:], &filled); err != nil {
 		err = l.explainFault(f.extent.ID)
 		l.discard(f)
 		return nil, filled, err
@@ -100,6 +99,7 @@ func (l *Log) begin(f *file, filled format.Extent) error {
 // retire lets the active file take no more records. It needs mu.
 func (l *Log) retire() {
 	if l.active != nil {
+		_ = l.unstage() // Those who wait for the records hear of a failure.
 		l.active.extent = l.tail
 		l.cache.insert(l.active)
 		l.active = nil

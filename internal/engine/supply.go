@@ -22,13 +22,13 @@ type supply struct {
 	nextSize int    // files start small and double, so that a small store stays small
 	askedFor uint64 // the spare that the background last tried to make
 
-	waiting int // the writers that wait for the next file
+	pager, maker, shrinker task
 
-	pager, maker task
 	prepareAt    int      // the tail's end at which more must be prepared
 	window       int      // how far ahead of the writer
 	use          disk.Use // for what
-	useSince     uint64   // the first file that was prepared for no other use
+	useSince     uint64   // the first file that was prepared for no other size of page
+	smallFlushes int      // in a row
 
 	used atomic.Int64 // the size of the files, if there is a quota
 }
@@ -102,6 +102,7 @@ func (l *Log) makeSpare(need int) (*file, error) {
 		size, err := l.FS.Size(l.SegmentPath(dead))
 		if err == nil && want <= size && size <= max(want, min(4*want, l.opts.SegmentSize)) {
 			if f, err := l.adopt(l.SegmentPath(dead), id); err == nil {
+				f.reused = true
 				return f, nil
 			}
 		}
@@ -138,15 +139,7 @@ func (l *Log) createFile(id uint64, size int64) (*file, error) {
 		return nil, err
 	}
 	l.supply.used.Add(size)
-	spare, err := l.christen(f, id)
-	if err != nil {
-		return nil, err
-	}
-	if err := l.blank(spare); err != nil {
-		l.discard(spare)
-		return nil, err
-	}
-	return spare, nil
+	return l.christen(f, id)
 }
 
 // adopt turns an existing file into the spare. It needs no wiping: the new salt voids its records.

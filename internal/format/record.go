@@ -80,12 +80,17 @@ func sumInPieces(payload []byte) uint32 {
 // PutRecord writes a record at off. The header goes last, so that a reader in another process
 // seldom meets it before its payload.
 func PutRecord(file []byte, off int, salt uint64, ordinal uint32, more bool, sum uint32, payload []byte) {
+	EncodeRecord(file[off:], off, salt, ordinal, more, sum, payload)
+}
+
+// EncodeRecord is PutRecord into the start of a buffer, whose bytes are bound for off.
+func EncodeRecord(to []byte, off int, salt uint64, ordinal uint32, more bool, sum uint32, payload []byte) {
 	fields := uint64(len(payload)) | uint64(ordinal)<<32 | flagRecord<<56
 	if more {
 		fields |= flagMore << 56
 	}
 	checks := uint64(sum) | uint64(headerCheck(fields, sum, off, salt))<<32
-	record := file[off : off+RecordHeaderSize+len(payload)]
+	record := to[:RecordHeaderSize+len(payload)]
 	header := (*[RecordHeaderSize]byte)(record)
 	if len(payload) > piece {
 		copyInPieces(record[RecordHeaderSize:], payload)

@@ -31,7 +31,7 @@ var (
 
 // A Call is a use of the seam that is about to happen.
 type Call struct {
-	Op       string // the name of the method of disk.FS or disk.File
+	Op       string // the name of the method of disk.FS, disk.File or disk.Writer
 	Path     string // from the root, with slashes
 	From, To int    // for the methods that take a range
 }

@@ -86,9 +86,21 @@ func (f *file) flush(n *node, from, to int, fails bool) {
 
 func (f *file) Prepare(int, int, disk.Use) {}
 
+func (f *file) Writer() disk.Writer { return f }
+
+// Write puts the first half of p in place even if it fails.
+func (f *file) Write(p []byte, off int) error {
+	return f.on("Write", off, off+len(p), func(_ *node, _, _ int, verdict error) {
+		if verdict != nil {
+			p = p[:len(p)/2]
+		}
+		copy(f.bytes[off:], p)
+	})
+}
+
 // Blank writes its zeros, so that it would be seen to hit records.
-func (f *file) Blank(from, to, _ int) error {
-	return f.on("Blank", from, to, func(_ *node, _, _ int, verdict error) {
+func (f *file) Blank(from, to, _ int) {
+	_ = f.on("Blank", from, to, func(_ *node, _, _ int, verdict error) {
 		if verdict == nil {
 			clear(f.bytes[from:to])
 		}

@@ -82,4 +82,5 @@ type restamped struct {
 
 func (r restamped) Bytes() []byte                { return r.data }
 func (r restamped) Prepare(_, _ int, _ disk.Use) {}
+func (r restamped) Writer() disk.Writer          { return nil }
 func (r restamped) Close() error                 { return nil }

@@ -159,14 +159,17 @@ func openFlushed(dir string) (benchTarget, error) {
 	if err != nil {
 		return benchTarget{}, err
 	}
-	if err := f.Blank(0, fileSize, smallRecord); err != nil {
-		return benchTarget{}, errors.Join(err, f.Close())
+	put := func(record []byte, off int) error {
+		return disk.Guard(f.Bytes(), func() { copy(f.Bytes()[off:], record) })
 	}
-	f.Prepare(0, fileSize, disk.Flushes)
+	if w := f.Writer(); w != nil {
+		w.Blank(0, fileSize, smallRecord)
+		put = w.Write
+	}
 	end := 0
 	return benchTarget{func(record []byte) error {
 		off := end % fileSize
 		end = off + len(record)
-		return cmp.Or(disk.Guard(f.Bytes(), func() { copy(f.Bytes()[off:], record) }), f.Flush(off, end))
+		return cmp.Or(put(record, off), f.Flush(off, end))
 	}, f.Close}, nil
 }
