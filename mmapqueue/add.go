@@ -197,7 +197,7 @@ func (q *Queue) dropBefore(next uint64) error {
 	if err := q.saveLedger(); err != nil {
 		return err
 	}
-	if err := q.log.TruncateFront(next); err != nil {
+	if err := q.roster.Drop(next); err != nil {
 		return err
 	}
 	q.head.Store(next)

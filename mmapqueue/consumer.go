@@ -8,7 +8,7 @@ import (
 	"math"
 	"sync/atomic"
 
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
 
@@ -17,18 +17,18 @@ import (
 type Consumer struct {
 	queue *Queue
 	name  string
-	owned atomic.Pointer[engine.Cursor]
+	owned atomic.Pointer[roster.Cursor]
 }
 
 // Name returns the consumer's name, which is "" for the unnamed one.
 func (c *Consumer) Name() string { return c.name }
 
 // cursor returns the cursor to read at, and takes it over if this Queue may.
-func (c *Consumer) cursor() (*engine.Cursor, error) {
+func (c *Consumer) cursor() (*roster.Cursor, error) {
 	if owned := c.owned.Load(); owned != nil {
 		return owned, nil
 	}
-	if c.queue.role == engine.Observer {
+	if c.queue.role == roster.Observer {
 		return c.look()
 	}
 	owned, err := c.own()
@@ -38,7 +38,7 @@ func (c *Consumer) cursor() (*engine.Cursor, error) {
 	return owned, err
 }
 
-func (c *Consumer) own() (*engine.Cursor, error) {
+func (c *Consumer) own() (*roster.Cursor, error) {
 	if err := c.queue.writable(); err != nil {
 		return nil, err
 	}
@@ -58,20 +58,20 @@ func (c *Consumer) describe() string {
 }
 
 // look returns a cursor at the place where the consumer now stands, without taking it over.
-func (c *Consumer) look() (*engine.Cursor, error) {
+func (c *Consumer) look() (*roster.Cursor, error) {
 	if owned := c.owned.Load(); owned != nil {
 		return owned, nil
 	}
 	head, places, err := c.queue.roster.Places()
 	for _, p := range places {
 		if p.Consumer == c.name {
-			return c.queue.log.CursorAt(p.Next), err
+			return c.queue.roster.CursorAt(p.Next), err
 		}
 	}
 	if err == nil && c.name != "" {
 		err = fmt.Errorf("%s: %w", c.describe(), segment.ErrNotFound)
 	}
-	return c.queue.log.CursorAt(head), err
+	return c.queue.roster.CursorAt(head), err
 }
 
 // Peek returns the first item, or [ErrEmpty]. A damaged item gives a [segment.CorruptError],

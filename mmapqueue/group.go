@@ -10,7 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
 
@@ -42,7 +42,7 @@ type Group struct {
 	handle NodeHandler
 
 	changeMu  sync.Mutex // serializes Join, Leave, Drop and Close
-	folder    *engine.Nodes
+	folder    *roster.Nodes
 	running   sync.WaitGroup
 	closeOnce sync.Once
 
@@ -64,7 +64,7 @@ func OpenGroup(dir string, handle NodeHandler, opts GroupOptions) (*Group, error
 	g := &Group{opts: opts, handle: handle, nodes: map[string]*node{}}
 	err := g.resolve()
 	if err == nil {
-		g.folder, err = engine.OpenNodes(dir)
+		g.folder, err = roster.OpenNodes(dir)
 	}
 	if err == nil {
 		if err = g.openAll(); err != nil {
@@ -86,7 +86,7 @@ func (g *Group) resolve() (err error) {
 		return fmt.Errorf("option Queues: %d is not between 1 and %d", o.Queues, maxQueues)
 	case o.Process.Workers > 1:
 		return errors.New("option Workers: more than one would mix up a key's items; raise Queues instead")
-	case o.Queue.role() != engine.Producer:
+	case o.Queue.role() != roster.Producer:
 		return errors.New("option Queue: a group cannot be ReadOnly or ConsumeOnly")
 	}
 	o.Queues = cmp.Or(o.Queues, 1)

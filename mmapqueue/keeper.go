@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
 
@@ -80,7 +80,7 @@ func (q *Queue) passed() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.flushSoon()
-	if q.role == engine.Producer && !q.IsClosed() {
+	if q.role == roster.Producer && !q.IsClosed() {
 		_ = q.release() // The tick tries again, and reports it.
 	}
 }
@@ -98,7 +98,7 @@ func (q *Queue) tick() {
 		k.watch = 0
 	}
 	var err error
-	if q.role == engine.Producer {
+	if q.role == roster.Producer {
 		err = q.tidy()
 	}
 	q.mu.Unlock()
@@ -123,7 +123,7 @@ func (q *Queue) tick() {
 
 // awaitsOthers reports whether space hangs on another process, which cannot wake this one.
 func (q *Queue) awaitsOthers() (bool, error) {
-	if q.role == engine.Consumer {
+	if q.role == roster.Consumer {
 		return q.roster.Reclaim()
 	}
 	end := q.end()

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shale/shale/internal/engine"
-	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/roster"
 )
 
 // A ledger counts what was dropped and refused, and dates the items. They carry no time of their
@@ -15,12 +14,13 @@ import (
 // tick ends it. When the spans are too many, the two that are closest in time become one.
 type ledger struct {
 	format.Ledger
-	note    *engine.Note // nil except in the producer
+	note    *roster.Note // nil except in the producer
 	encoded []byte
 }
 
-func (l *ledger) open(log *engine.Log) (err error) {
-	if l.note, err = log.OwnNote(folder.LedgerName, l.Append(nil)); err != nil {
+func (l *ledger) open(r *roster.Roster) (err error) {
+	log := r.Log()
+	if l.note, err = r.OwnLedger(l.Append(nil)); err != nil {
 		return err
 	}
 	l.Ledger = format.ParseLedger(l.note.Value())

@@ -59,7 +59,7 @@ func TestTheFilesNeverExceedMaxDiskBytes(t *testing.T) {
 				var peak atomic.Int64
 				d.SetHook(func(c simdisk.Call) error {
 					if c.Op == "SyncDir" { // It follows each new file.
-						size, _ := q.log.QueueBytes()
+						size, _ := q.log.StoreBytes()
 						peak.Store(max(peak.Load(), size))
 					}
 					return nil

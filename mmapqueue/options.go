@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
 
@@ -32,14 +33,14 @@ type Options struct {
 
 const minDiskBytes = 128 << 10
 
-func (o *Options) role() engine.Role {
+func (o *Options) role() roster.Role {
 	switch {
 	case o.Storage.ReadOnly:
-		return engine.Observer
+		return roster.Observer
 	case o.ConsumeOnly:
-		return engine.Consumer
+		return roster.Consumer
 	}
-	return engine.Producer
+	return roster.Producer
 }
 
 // resolve refuses options that make no sense, and returns those of the log.

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
 
@@ -38,9 +39,9 @@ type Item = segment.Record
 // the first Peek, PeekWait, Read, Remove or Process. Until then it holds no item back.
 type Queue struct {
 	opts    Options
-	role    engine.Role
+	role    roster.Role
 	id      ID
-	roster  *engine.Roster
+	roster  *roster.Roster
 	log     *engine.Log
 	unnamed Consumer
 
@@ -66,11 +67,11 @@ func Open(dir string, opts Options) (*Queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open queue %q: %w", dir, err)
 	}
-	roster, err := engine.OpenQueue(dir, storage, opts.role(), opts.MaxDiskBytes)
+	r, err := roster.Open(dir, storage, opts.role(), opts.MaxDiskBytes)
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{opts: opts, role: opts.role(), roster: roster, log: roster.Log()}
+	q := &Queue{opts: opts, role: opts.role(), roster: r, log: r.Log()}
 	defer q.log.AwaitLogger()
 	q.unnamed.queue = q
 	q.life, q.kill = context.WithCancel(context.Background())
@@ -83,8 +84,8 @@ func Open(dir string, opts Options) (*Queue, error) {
 func (q *Queue) start() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.role == engine.Producer {
-		if err := q.ledger.open(q.log); err != nil {
+	if q.role == roster.Producer {
+		if err := q.ledger.open(q.roster); err != nil {
 			return err
 		}
 		q.reserved.Store(q.end())
@@ -92,7 +93,7 @@ func (q *Queue) start() error {
 			return err
 		}
 	}
-	if q.role != engine.Observer {
+	if q.role != roster.Observer {
 		q.tickWithin(q.period())
 	}
 	return nil
@@ -110,7 +111,7 @@ func (q *Queue) Consumer(name string) (*Consumer, error) {
 		c = &Consumer{queue: q, name: name}
 	}
 	find := c.own
-	if q.role == engine.Observer {
+	if q.role == roster.Observer {
 		find = c.look
 	}
 	if _, err := find(); err != nil {
@@ -141,7 +142,7 @@ func (q *Queue) writable() error {
 	switch {
 	case q.IsClosed():
 		return segment.ErrClosed
-	case q.role == engine.Observer:
+	case q.role == roster.Observer:
 		return segment.ErrReadOnly
 	}
 	return nil
@@ -162,7 +163,7 @@ func (q *Queue) WaitDurable(ctx context.Context, seq uint64) error {
 // Sync makes all earlier adds and removals through this Queue survive a power cut.
 func (q *Queue) Sync() error {
 	err := q.writable()
-	if err == nil && q.role == engine.Producer {
+	if err == nil && q.role == roster.Producer {
 		err = q.log.Sync()
 	}
 	if err != nil {
@@ -185,10 +186,7 @@ func (q *Queue) SetAside(prefix string) (dir string, err error) {
 	q.workMu.Lock()
 	defer q.workMu.Unlock()
 	if err = q.log.Refusal(); err == nil {
-		_, err = q.roster.Release()
-	}
-	if err == nil {
-		dir, err = q.log.SetAside(prefix)
+		dir, err = q.roster.SetAside(prefix)
 	}
 	if err != nil {
 		return "", fmt.Errorf("set aside as %q: %w", prefix, err)
@@ -235,5 +233,5 @@ func (q *Queue) Close() error {
 	err := q.ledger.close(q.end())
 	q.announceRoom()
 	q.mu.Unlock()
-	return cmp.Or(q.roster.Close(q.role), err)
+	return cmp.Or(q.roster.Close(), err)
 }

@@ -40,7 +40,7 @@ func (c *Consumer) Read(ctx context.Context, from uint64, limit Limit) ([]Item, 
 		if err != nil {
 			return nil, err
 		}
-		seq, err := cursor.Wait(ctx, from)
+		seq, _, err := cursor.Wait(ctx, from)
 		if err != nil {
 			return nil, err
 		}

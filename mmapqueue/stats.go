@@ -3,9 +3,8 @@ package mmapqueue
 import (
 	"time"
 
-	"github.com/shale/shale/internal/engine"
-	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/roster"
 )
 
 // A Backlog is the items from one place to the queue's end.
@@ -61,7 +60,7 @@ func (q *Queue) Stats() (Stats, error) {
 	now := time.Now()
 
 	bytesBefore := map[uint64]uint64{}
-	for _, p := range append(places, engine.Place{Next: head}, engine.Place{Next: end}) {
+	for _, p := range append(places, roster.Place{Next: head}, roster.Place{Next: end}) {
 		seq := min(max(p.Next, head), end)
 		if _, known := bytesBefore[seq]; !known {
 			if bytesBefore[seq], err = q.log.BytesBefore(seq); err != nil {
@@ -85,15 +84,15 @@ func (q *Queue) Stats() (Stats, error) {
 	for _, p := range places {
 		s.Consumers = append(s.Consumers, ConsumerStats{p.Consumer, backlog(p.Next)})
 	}
-	s.DiskBytes, err = q.log.QueueBytes()
+	s.DiskBytes, err = q.log.StoreBytes()
 	return s, err
 }
 
 // copyLedger needs mu.
 func (q *Queue) copyLedger() (ledger, error) {
-	if q.role == engine.Producer {
+	if q.role == roster.Producer {
 		return ledger{Ledger: format.ParseLedger(q.ledger.Append(nil))}, nil
 	}
-	value, err := q.log.ReadNote(folder.LedgerName)
+	value, err := roster.ReadLedger(q.log)
 	return ledger{Ledger: format.ParseLedger(value)}, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/journal"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
 
@@ -90,16 +91,16 @@ func (b *logBuilder) restart(next uint64) error {
 }
 
 func buildQueue(dir string, opts engine.Options, source Source) error {
-	roster, err := engine.OpenQueue(dir, opts, engine.Producer, 0)
+	r, err := roster.Open(dir, opts, roster.Producer, 0)
 	if err != nil {
 		return err
 	}
-	b := logBuilder{log: roster.Log(), next: 1}
+	b := logBuilder{log: r.Log(), next: 1}
 	places := map[string]uint64{}
 	err = source(func(it *Item) error {
 		switch _, seen := places[it.Name]; {
 		case it.Type == Ledger:
-			return writeLedger(b.log, *it.Ledger)
+			return writeLedger(r, *it.Ledger)
 		case it.Type != Consumer:
 			return b.add(it)
 		case seen || it.Seq == 0 || len(it.Name) > folder.MaxConsumerName:
@@ -109,17 +110,17 @@ func buildQueue(dir string, opts engine.Options, source Source) error {
 		return nil
 	})
 	if err == nil {
-		err = placeConsumers(roster, places)
+		err = placeConsumers(r, places)
 	}
-	return cmp.Or(err, roster.Close(engine.Producer))
+	return cmp.Or(err, r.Close())
 }
 
-func writeLedger(l *engine.Log, ledger format.Ledger) error {
+func writeLedger(r *roster.Roster, ledger format.Ledger) error {
 	if len(ledger.Spans) > format.MaxSpans || !slices.IsSortedFunc(ledger.Spans, func(a, b format.Span) int { return cmp.Compare(a.Next, b.Next) }) {
 		return errors.New("the ledger's spans are too many, or out of order")
 	}
 	ledger.Floor = 0 // The front stands for it.
-	note, err := l.OwnNote(folder.LedgerName, ledger.Append(nil))
+	note, err := r.OwnLedger(ledger.Append(nil))
 	if err != nil {
 		return err
 	}
@@ -127,15 +128,15 @@ func writeLedger(l *engine.Log, ledger format.Ledger) error {
 }
 
 // placeConsumers makes all before it moves any, since none can begin behind the slowest.
-func placeConsumers(roster *engine.Roster, places map[string]uint64) (err error) {
-	front, end := roster.Log().Bounds()
+func placeConsumers(r *roster.Roster, places map[string]uint64) (err error) {
+	front, end := r.Log().Bounds()
 	names := slices.Sorted(maps.Keys(places))
-	cursors := make([]*engine.Cursor, len(names))
+	cursors := make([]*roster.Cursor, len(names))
 	for i := 0; i < len(names) && err == nil; i++ {
-		cursors[i], err = roster.Own(names[i])
+		cursors[i], err = r.Own(names[i])
 	}
 	for i := 0; i < len(names) && err == nil; i++ {
-		err = roster.Seek(cursors[i], min(max(places[names[i]], front), end))
+		err = r.Seek(cursors[i], min(max(places[names[i]], front), end))
 	}
 	return err
 }

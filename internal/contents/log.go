@@ -7,8 +7,8 @@ import (
 	"math"
 
 	"github.com/shale/shale/internal/engine"
-	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/internal/upkeep"
 )
 
@@ -62,13 +62,13 @@ func OfLog(ctx context.Context, l *engine.Log, sel Selection) Source {
 }
 
 func emitConsumers(l *engine.Log, emit Emit) error {
-	_, places, err := l.Places()
+	_, places, err := roster.Survey(l)
 	for _, p := range places {
 		if err == nil {
 			err = emit(&Item{Type: Consumer, Name: p.Consumer, Seq: p.Next})
 		}
 	}
-	note, noteErr := l.ReadNote(folder.LedgerName)
+	note, noteErr := roster.ReadLedger(l)
 	if err = cmp.Or(err, noteErr); err != nil || note == nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shale/shale/internal/folder"
@@ -64,6 +65,8 @@ type Log struct {
 	swept   uint64
 	unswept []uint64
 
+	failed atomic.Bool // failure is set
+
 	background
 	closeOnce sync.Once
 }
@@ -108,6 +111,7 @@ func (l *Log) fail(cause error) error {
 			l.refusal = l.failure
 		}
 		l.state.Failed = true
+		l.failed.Store(true)
 		if l.manifest != nil {
 			_ = l.store() // It may be the manifest that has failed.
 		}

@@ -55,8 +55,10 @@ func (l *Log) open(dir string, opts Options) (err error) {
 		l.refusal = ErrReadOnly
 		return l.startFollowing()
 	}
-	if err := l.resumeAside(); err != nil {
-		return err
+	if l.cfg.Resume != nil {
+		if err := l.cfg.Resume(&l.Folder, l.manifest, l.state); err != nil {
+			return err
+		}
 	}
 	return l.recover()
 }

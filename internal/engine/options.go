@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/disk"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
 
@@ -61,6 +62,8 @@ type Config struct {
 	// Create, if set, makes the files that a new store has beside its log. It runs under the lock and
 	// before the manifest exists, so it may run again after a crash, and a store that lacks them is damaged.
 	Create func(fsys disk.FS, dir string, id format.Identity) error
+	// Resume, if set, runs in a writer before recovery removes any file. It finishes a Detach.
+	Resume func(d *folder.Folder, manifest *folder.Cell, state format.Manifest) error
 }
 
 // Resolve refuses options that make no sense, and fills in the defaults.

@@ -60,12 +60,15 @@ func ParseLedger(b []byte) (l Ledger) {
 	return l
 }
 
+// NumberSize is the length of the value of a cursor or of the roster.
+const NumberSize = 8
+
 // AppendNumber appends the value of a cursor or of the roster to b.
 func AppendNumber(b []byte, n uint64) []byte { return le.AppendUint64(b, n) }
 
 // ParseNumber decodes the value of a cursor or of the roster. Any other value is 0.
 func ParseNumber(b []byte) uint64 {
-	if len(b) != 8 {
+	if len(b) != NumberSize {
 		return 0
 	}
 	return le.Uint64(b)

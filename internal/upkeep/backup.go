@@ -11,6 +11,7 @@ import (
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/roster"
 )
 
 // A backup copies a log as of one moment. It cannot hold up the writer, so it checks each copy, and
@@ -63,7 +64,7 @@ func (b *backup) try(ctx context.Context) (intact bool, err error) {
 	// A cursor that was read later could lie behind the copy's end.
 	var notes map[string][]byte
 	if b.log.ID.Kind == format.Queue {
-		if notes, err = b.log.CopyNotes(); err != nil {
+		if notes, err = roster.CopyNotes(b.log); err != nil {
 			return false, err
 		}
 	}

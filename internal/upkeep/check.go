@@ -12,6 +12,7 @@ import (
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/roster"
 )
 
 // A Problem is one piece of damage.
@@ -197,7 +198,7 @@ func (c *checker) checkOthers() error {
 		case l.ID.Kind == format.Raft && name == folder.StableName:
 			_, found = ReadStable(l)
 		case l.ID.Kind == format.Queue && folder.IsNote(name):
-			found = l.CheckNote(name)
+			found = roster.CheckNote(l, name)
 		case l.ID.Kind == format.Queue && name == folder.PlanName:
 			_, found = l.ReadCell(name)
 		}

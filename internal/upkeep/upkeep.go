@@ -9,6 +9,7 @@ import (
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
+	"github.com/shale/shale/internal/roster"
 )
 
 // A FileInfo describes one of a log's files.
@@ -55,7 +56,7 @@ func Files(l *engine.Log, from uint64) ([]FileInfo, error) {
 // FirstLive returns the first record that anybody can still ask for.
 func FirstLive(l *engine.Log) (uint64, error) {
 	if l.ID.Kind == format.Queue {
-		head, _, err := l.Places()
+		head, _, err := roster.Survey(l)
 		return head, err
 	}
 	front, _ := l.Bounds()

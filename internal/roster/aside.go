@@ -1,15 +1,14 @@
-package engine
+package roster
 
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
@@ -28,92 +27,83 @@ const (
 type aside struct {
 	from, to folder.Folder
 	manifest format.Manifest
-	lock     io.Closer // of to
+	moved    int64 // the size of the files that have
 }
 
-// SetAside moves all records to the queue prefix_name beside this one, and returns its folder.
-// The caller serializes it with Close and with itself.
-func (l *Log) SetAside(prefix string) (dir string, err error) {
+// SetAside moves all items to the queue prefix_name beside this one, and returns its folder.
+// It is the producer's, who serializes it with Close and with itself.
+func (r *Roster) SetAside(prefix string) (dir string, err error) {
 	const maxName = 255
-	name := prefix + "_" + filepath.Base(l.Dir)
+	l, name := r.log, prefix+"_"+filepath.Base(r.log.Dir)
 	if prefix == "" || strings.ContainsAny(prefix, "/\\:\x00") || len(name) > maxName {
 		return "", errors.New("the prefix must be a part of one folder's name")
 	}
-	a := l.asideTo(name)
-	var mapped []*file
-	err = l.exclusively(func() error {
-		if err := a.claim(); err != nil {
+	if _, err := r.Release(); err != nil {
+		return "", err
+	}
+	if earlier := r.moving; earlier != nil {
+		// If nothing was added since, this call repeats that one, and must not replace its copy.
+		err := earlier.locked(r.finishMove)
+		if err != nil || earlier.to.Dir == asideOf(&l.Folder, name).to.Dir && earlier.manifest.Mark.Next == l.Stats().Tail.Next {
+			return earlier.to.Dir, err
+		}
+	}
+	a := asideOf(&l.Folder, name)
+	return a.to.Dir, a.locked(func() error {
+		if err := l.Detach(a.plan); err != nil {
 			return err
 		}
-		l.sweep()
-		l.mu.Lock()
-		l.retire()
-		err := l.leadUntilDurable(l.tail.Next)
-		a.manifest, mapped = l.state, slices.Clone(l.cache.files)
-		a.manifest.Mark, a.manifest.Sealed, a.manifest.Clean = l.tail, true, true
-		l.mu.Unlock()
-		if err != nil {
-			return err
-		}
-		if err := a.plan(); err != nil {
-			_ = a.abandon() // The next Open tries again.
-			return err
-		}
-		last := a.manifest.Mark
-		l.swept = last.ID + 1 // The files are no longer this log's to remove.
-		return l.cutTo(noFile(0, last.Next), last.Next)
+		r.noteDropped(a.manifest.Mark.Next)
+		r.moving = a
+		return r.finishMove()
 	})
-	if err == nil {
-		awaitUnmapped(mapped)
-		var moved int64
-		moved, err = a.finish()
-		err = l.failOn(err) // The next Open goes on with it.
-		l.supply.used.Add(-moved)
-	}
-	if a.lock != nil {
-		err = errors.Join(err, a.lock.Close())
-	}
-	return a.to.Dir, err
 }
 
-func (l *Log) asideTo(name string) *aside {
-	return &aside{from: l.Folder, to: folder.Folder{FS: l.FS, Dir: filepath.Join(filepath.Dir(l.Dir), name), ID: l.ID}}
-}
-
-// awaitUnmapped gives readers a moment to leave, since Windows moves no file that is mapped.
-func awaitUnmapped(files []*file) {
-	pinned := func(f *file) bool { return f.pins.Load() > 0 }
-	for pause := minPoll; pause < time.Second && slices.ContainsFunc(files, pinned); pause *= 2 {
-		time.Sleep(pause)
+func (r *Roster) finishMove() error {
+	a := r.moving
+	err := r.complete(a.finish)
+	r.log.Charge(-a.moved)
+	if a.moved = 0; err != nil {
+		return fmt.Errorf("the items have left the queue, and the next SetAside or Open finishes their move: %w", err)
 	}
+	r.moving = nil
+	return nil
 }
 
-// claim makes and locks the copy's folder, unless it holds another kind of store or is in use.
-func (a *aside) claim() (err error) {
+func asideOf(from *folder.Folder, name string) *aside {
+	return &aside{from: *from, to: folder.Folder{FS: from.FS, Dir: filepath.Join(filepath.Dir(from.Dir), name), ID: from.ID}}
+}
+
+// locked makes the copy's folder and runs move under its lock, unless it holds another kind of store
+// or is in use.
+func (a *aside) locked(move func() error) (err error) {
 	to := &a.to
 	switch kind, err := folder.KindOf(to.Dir); {
 	case err == nil && kind != format.Queue:
-		return fmt.Errorf("%w: %q holds a %v", ErrFormat, to.Dir, kind)
+		return fmt.Errorf("%w: %q holds a %v", engine.ErrFormat, to.Dir, kind)
 	case err != nil && !isLost(err):
 		return err
 	}
 	if err := folder.MakeDir(to.FS, to.Dir); err != nil {
 		return err
 	}
-	if a.lock, err = to.FS.Lock(to.Path(folder.LockName)); err != nil {
+	lock, err := to.FS.Lock(to.Path(folder.LockName))
+	if err != nil {
 		return fmt.Errorf("%q: %w", to.Dir, err)
 	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
 	names, err := to.FS.List(to.Dir)
+	if err != nil {
+		return err
+	}
 	for _, name := range names {
-		if consumer, ok := folder.ConsumerOf(name, folder.LockSuffix); ok && err == nil {
-			var lock io.Closer
-			if lock, err = lockConsumer(to, consumer); err != nil {
+		if consumer, ok := folder.ConsumerOf(name, folder.LockSuffix); ok {
+			if err := checkUnowned(to, consumer); err != nil {
 				return fmt.Errorf("%q: consumer %q: %w", to.Dir, consumer, err)
 			}
-			err = lock.Close()
 		}
 	}
-	return err
+	return move()
 }
 
 func (a *aside) encoded() []byte {
@@ -122,8 +112,14 @@ func (a *aside) encoded() []byte {
 	return value[:]
 }
 
-func (a *aside) plan() error {
+func (a *aside) plan(m format.Manifest) (err error) {
 	from := &a.from
+	a.manifest = m
+	defer func() {
+		if err != nil {
+			_ = a.abandon() // The next Open tries again.
+		}
+	}()
 	if err := folder.CreateCell(from.FS, from.Path(folder.PlanName), from.ID, append(a.encoded(), filepath.Base(a.to.Dir)...)); err != nil {
 		return err
 	}
@@ -151,17 +147,17 @@ func (a *aside) syncBoth() error {
 
 func (a *aside) moves(id uint64) bool { return a.manifest.FirstFile <= id && id <= a.manifest.Mark.ID }
 
-// finish can be repeated from any point. It returns the size of the files that it moved.
-func (a *aside) finish() (moved int64, err error) {
+// finish can be repeated from any point.
+func (a *aside) finish() error {
 	from, to := &a.from, &a.to
 	ids, err := from.Segments()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	ids = slices.DeleteFunc(ids, func(id uint64) bool { return !a.moves(id) })
 	if _, err = to.FS.Size(to.Path(asideDraftName)); errors.Is(err, fs.ErrNotExist) {
 		if len(ids) == 0 {
-			return 0, a.dropPlan()
+			return a.dropPlan()
 		}
 		err = a.draft() // The queue was moved or copied without the folder beside it.
 	}
@@ -171,8 +167,9 @@ func (a *aside) finish() (moved int64, err error) {
 	for _, id := range ids {
 		if err == nil {
 			size, _ := from.FS.Size(from.SegmentPath(id)) // It only counts against a quota.
-			moved += size
-			err = from.FS.Rename(from.SegmentPath(id), to.SegmentPath(id))
+			if err = from.FS.Rename(from.SegmentPath(id), to.SegmentPath(id)); err == nil {
+				a.moved += size
+			}
 		}
 	}
 	if err == nil {
@@ -182,9 +179,9 @@ func (a *aside) finish() (moved int64, err error) {
 		err = to.FS.Rename(to.Path(asideDraftName), to.Path(folder.ManifestName))
 	}
 	if err != nil {
-		return moved, err
+		return err
 	}
-	return moved, a.dropPlan()
+	return a.dropPlan()
 }
 
 // removeEarlierCopy spares the segment files that may have moved already. Any that are not ours are
@@ -215,7 +212,7 @@ func (a *aside) dropPlan() error {
 	if err := a.to.FS.SyncDir(a.to.Dir); err != nil { // The copy's manifest has its name first.
 		return err
 	}
-	if err := a.from.FS.Remove(a.from.Path(folder.PlanName)); err != nil {
+	if err := folder.UnlessAbsent(a.from.FS.Remove(a.from.Path(folder.PlanName))); err != nil {
 		return err
 	}
 	return a.from.FS.SyncDir(a.from.Dir) // Or a later Open would want the copy's lock again.
@@ -229,11 +226,8 @@ func (a *aside) abandon() error {
 
 // resumeAside finishes or forgets a move that a crash cut short. It comes before recovery, which
 // would take the files for dead ones.
-func (l *Log) resumeAside() error {
-	if l.cfg.Kind != format.Queue {
-		return nil
-	}
-	plan, err := folder.OpenCell(l.FS, l.Path(folder.PlanName), false)
+func resumeAside(d *folder.Folder, cell *folder.Cell, state format.Manifest) error {
+	plan, err := folder.OpenCell(d.FS, d.Path(folder.PlanName), false)
 	if err != nil {
 		return folder.UnlessAbsent(err)
 	}
@@ -243,22 +237,16 @@ func (l *Log) resumeAside() error {
 		return err
 	}
 	name := string(value[min(len(value), format.ManifestSize):])
-	if !ok || plan.Identity() != l.ID || !filepath.IsLocal(name) || filepath.Base(name) != name || name == "." {
-		return &CorruptError{File: l.Path(folder.PlanName)}
+	if !ok || plan.Identity() != d.ID || !filepath.IsLocal(name) || filepath.Base(name) != name || name == "." {
+		return &engine.CorruptError{File: d.Path(folder.PlanName)}
 	}
-	a := l.asideTo(name)
+	a := asideOf(d, name)
 	a.manifest = manifest
-	if l.state.Truncations == manifest.Truncations { // The log has not let go of the files.
+	if state.Truncations == manifest.Truncations { // The log has not let go of the files.
 		return a.abandon()
 	}
-	if err = l.manifest.Own(); err == nil { // That it has must be durable before any file moves.
-		err = a.claim()
+	if err := cell.Own(); err != nil { // That it has must be durable before any file moves.
+		return err
 	}
-	if err == nil {
-		_, err = a.finish()
-	}
-	if a.lock != nil {
-		err = errors.Join(err, a.lock.Close())
-	}
-	return err
+	return a.locked(a.finish)
 }

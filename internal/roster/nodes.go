@@ -1,4 +1,4 @@
-package engine
+package roster
 
 import (
 	"crypto/sha256"
@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 )
@@ -42,7 +43,7 @@ func OpenNodes(dir string) (*Nodes, error) {
 	if isStore, err := d.Exists(); err != nil && !errors.Is(err, folder.ErrGroup) {
 		return nil, err
 	} else if isStore {
-		return nil, fmt.Errorf("%w: it holds a single store, not a group", ErrFormat)
+		return nil, fmt.Errorf("%w: it holds a single store, not a group", engine.ErrFormat)
 	}
 	if err := folder.MakeDir(d.FS, d.Dir); err != nil {
 		return nil, err
@@ -103,7 +104,7 @@ func (n *Nodes) List() (nodes []string, err error) {
 // Make makes a node's folder if need be, and returns how many queues it has.
 func (n *Nodes) Make(node string) (queues int, err error) {
 	if len(node) > format.MaxValue {
-		return 0, fmt.Errorf("the name is %w: the limit is %d bytes", ErrTooLarge, format.MaxValue)
+		return 0, fmt.Errorf("the name is %w: the limit is %d bytes", engine.ErrTooLarge, format.MaxValue)
 	}
 	dir := n.nodePath(node)
 	if err := folder.MakeDir(n.FS, dir); err != nil {
@@ -151,7 +152,7 @@ func (n *Nodes) drop(dir string) error {
 		return err
 	}
 	if err := n.FS.SyncDir(filepath.Dir(dir)); err != nil {
-		return fmt.Errorf("%w: %s", ErrFailed, err.Error())
+		return fmt.Errorf("%w: %s", engine.ErrFailed, err.Error())
 	}
 	return n.purge()
 }
