@@ -87,7 +87,8 @@ func missed(t *testing.T, seed uint64, site string, subjects []Tester) bool {
 
 // passesOn lists the functions that sync for many callers, each of which counts as a sync of its own.
 var passesOn = []string{
-	"engine.(*Cell).Flush", "engine.(*Log).flushAsManifest", "engine.(*Log).flushManifest", "engine.(*Log).commit", "engine.(*Log).commitIf",
+	"folder.(*Cell).Flush", "engine.(*Log).flushAsManifest", "engine.(*Log).flushManifest", "engine.(*Log).commit", "engine.(*Log).commitIf",
+	"roster.(*Note).Flush", "roster.overwrite", "roster.syncNames",
 }
 
 // closureOwner finds the method that a closure is written in. The rest of its name depends on inlining.

@@ -21,7 +21,7 @@ func TestEachSyncIsNeeded(t *testing.T) {
 	}
 	crashtest.Teeth(t, subjects, "(*Cell).Own", "(*Log).seal", "(*Log).reopen", "keepHouse",
 		"Sync < engine.", "Sync < mmapqueue.", // It is taken out where the user calls it.
-		"(*Roster).ring", "(*Note).Flush", "(*Log).enrol") // These are for consumers: package mmapqueue tests them.
+		"in roster.", "in mmapqueue.") // These are for consumers: package mmapqueue tests them.
 }
 
 // emptying is a short workload that adds a record and drops it, so that few crashes are beside the point.
