@@ -5,6 +5,9 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,7 +15,7 @@ import (
 	"github.com/shale/shale/ttl"
 )
 
-var keyCounts = []int{1000, 50_000, 1_000_000}
+func keyCounts() []int { return []int{1000, 50_000, 1_000_000 * *scale} }
 
 // ttlKeys returns n keys of 16 bytes, in no order. They share one string, so that going through
 // them costs the benchmark no cache misses of its own.
@@ -28,21 +31,21 @@ func ttlKeys(n int) []string {
 	return keys
 }
 
-// filledTTL returns a store of n keys with values of 64 bytes. They were created in the order of
-// the keys, which is another than ttlKeys gives.
+// filledTTL returns a store of n keys with values of 64 bytes. They were created in no order, and
+// not in that of ttlKeys.
 func filledTTL(b *testing.B, dir string, storage segment.Options, n int) *ttl.Store {
 	s, err := ttl.Open(dir, ttl.Options{Storage: storage})
 	check(b, err)
 	b.Cleanup(func() { check(b, s.Close()) })
 	value := payloads(1, 64)[0]
-	for i := range n {
+	for _, i := range rand.New(rand.NewPCG(2, 2)).Perm(n) {
 		check(b, s.Set(fmt.Sprintf("session/%08d", i), value, time.Hour))
 	}
 	return s
 }
 
 func BenchmarkTTL(b *testing.B) {
-	each(b, "keys", keyCounts, func(b *testing.B, n int) {
+	each(b, "keys", keyCounts(), func(b *testing.B, n int) {
 		s, keys, value := filledTTL(b, b.TempDir(), unsynced, n), ttlKeys(n), payloads(1, 64)[0]
 		turn := 0
 		for _, call := range []struct {
@@ -55,6 +58,20 @@ func BenchmarkTTL(b *testing.B) {
 			// The same 1,000 keys again and again stay in the CPU's cache, however many others there are.
 			{"SetFew", func(string) error { turn++; return s.Set(keys[turn%1000], value, time.Hour) }},
 			{"TouchFew", func(string) error { turn++; return s.Touch(keys[turn%1000]) }},
+			{"Lookup", func(key string) error { _, err := s.Lookup(key); return err }},
+			{"TimeLeft", func(key string) error { _, err := s.TimeLeft(key); return err }},
+			{"Apply", func(key string) error {
+				_, err := s.Apply(b.Context(), ttl.Txn{
+					If:   []ttl.Cond{{Key: key, Is: ttl.Present}},
+					Then: []ttl.Write{{Do: ttl.Replace, Key: key, Value: value}, {Key: "other"}},
+				})
+				return err
+			}},
+			{"Observe", func(key string) error {
+				_, events, err := s.Observe(b.Context(), ttl.Query{Key: key})
+				check(b, err)
+				return events.Close()
+			}},
 			{"ReadPrefix", func(key string) error { // It finds ten.
 				_, err := s.Read(b.Context(), ttl.Query{Key: key[:15], Prefix: true})
 				return err
@@ -75,13 +92,136 @@ func BenchmarkTTL(b *testing.B) {
 }
 
 func BenchmarkTTLSet(b *testing.B) {
-	eachMode(b, "size", recordSizes, func(b *testing.B, storage segment.Options, size int) {
-		s, keys, value := filledTTL(b, b.TempDir(), storage, 0), ttlKeys(1000), payloads(1, size)[0]
-		b.SetBytes(int64(size))
-		for i := 0; b.Loop(); i++ {
-			check(b, s.Set(keys[i%len(keys)], value, time.Hour))
+	for _, mode := range syncModes {
+		b.Run(mode.String(), func(b *testing.B) {
+			eachSize(b, func(b *testing.B, values [][]byte) {
+				s, keys := filledTTL(b, b.TempDir(), segment.Options{Sync: mode}, 0), ttlKeys(len(values))
+				for i := 0; b.Loop(); i++ {
+					check(b, s.Set(keys[i%len(keys)], values[i%len(keys)], time.Hour))
+				}
+			})
+		})
+	}
+}
+
+// BenchmarkTTLBeside times a small Set beside a goroutine that keeps making another call.
+func BenchmarkTTLBeside(b *testing.B) {
+	s := filledTTL(b, b.TempDir(), unsynced, 100_000)
+	check(b, s.Set("large", payloads(1, 16<<20)[0], 0))
+	for _, other := range []struct {
+		name string
+		do   func() error
+	}{
+		{"Get", func() error { _, err := s.Get("session/00000001"); return err }},
+		{"GetLarge", func() error { _, err := s.Get("large"); return err }},
+		{"List", func() error { return listAll(s, "session/") }},
+		{"Read", func() error { _, err := s.Read(b.Context(), ttl.Query{Key: "session/", Prefix: true}); return err }},
+	} {
+		b.Run(other.name, func(b *testing.B) {
+			var wg sync.WaitGroup
+			var done atomic.Bool
+			defer wg.Wait()
+			defer done.Store(true)
+			wg.Go(func() {
+				for !done.Load() {
+					if err := other.do(); err != nil {
+						b.Error(err)
+						return
+					}
+				}
+			})
+			for b.Loop() {
+				check(b, s.Set("small", nil, time.Hour))
+			}
+		})
+	}
+}
+
+func listAll(s *ttl.Store, prefix string) error {
+	for _, err := range s.List(prefix) {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// BenchmarkTTLWide goes through all the children of one container, and reports the time for each.
+func BenchmarkTTLWide(b *testing.B) {
+	each(b, "children", keyCounts(), func(b *testing.B, n int) {
+		s := filledTTL(b, b.TempDir(), unsynced, 0)
+		_, err := s.Apply(b.Context(), ttl.Txn{Then: []ttl.Write{{Do: ttl.PutContainer, Key: "/session"}}})
+		check(b, err)
+		for _, key := range ttlKeys(n) {
+			check(b, s.Set("/"+key, nil, time.Hour))
+		}
+		for _, call := range []struct {
+			name string
+			do   func() error
+		}{
+			{"Children", func() error { _, err := s.Children("/session"); return err }},
+			{"List", func() error { return listAll(s, "") }},
+			{"Read", func() error { _, err := s.Read(b.Context(), ttl.Query{Prefix: true}); return err }},
+		} {
+			b.Run(call.name, func(b *testing.B) {
+				for b.Loop() {
+					check(b, call.do())
+				}
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/op")
+			})
 		}
 	})
+}
+
+// BenchmarkTTLNode creates and deletes a node with all its ancestors, beside 1,000 that stay.
+func BenchmarkTTLNode(b *testing.B) {
+	each(b, "depth", []int{1, 10, 100, 1000}, func(b *testing.B, depth int) {
+		s := filledTTL(b, b.TempDir(), unsynced, 0)
+		start := func(path string) *ttl.Node {
+			node, err := ttl.StartNode(s, path, nil, ttl.NodeOptions{TTL: time.Minute})
+			check(b, err)
+			check(b, node.WaitCreated(b.Context()))
+			return node
+		}
+		for _, key := range ttlKeys(1000) {
+			defer start("/" + key).Close()
+		}
+		for b.Loop() {
+			check(b, start(strings.Repeat("/step", depth)).Delete(b.Context()))
+		}
+	})
+}
+
+// BenchmarkTTLWatch times a Set that all watchers are told of. Those that are stuck take no event.
+// The others take each, and the time runs until they have.
+func BenchmarkTTLWatch(b *testing.B) {
+	for _, kind := range []string{"stuck", "reading"} {
+		each(b, kind, []int{1, 100, 10_000}, func(b *testing.B, watchers int) {
+			s, err := ttl.Open(b.TempDir(), ttl.Options{Storage: unsynced, WatchBuffer: 1 << 40})
+			check(b, err)
+			defer s.Close()
+			var wg sync.WaitGroup
+			for range watchers {
+				if w := s.Watch("session/"); kind == "reading" {
+					wg.Go(func() {
+						for range b.N {
+							if _, err := w.Next(b.Context()); err != nil {
+								b.Error(err)
+								return
+							}
+						}
+					})
+				}
+			}
+			value := payloads(1, 64)[0]
+			b.ResetTimer()
+			for range b.N {
+				check(b, s.Set("session/1", value, time.Hour))
+			}
+			wg.Wait()
+			b.StopTimer()
+		})
+	}
 }
 
 func BenchmarkTTLWriters(b *testing.B) {
@@ -142,7 +282,7 @@ func expireTogether(b *testing.B, due, others int, mode segment.SyncMode) []time
 
 // BenchmarkTTLOpen also reports the heap that a key of 16 bytes takes, touched once.
 func BenchmarkTTLOpen(b *testing.B) {
-	each(b, "keys", keyCounts[1:], func(b *testing.B, n int) {
+	each(b, "keys", keyCounts()[1:], func(b *testing.B, n int) {
 		dir := b.TempDir()
 		s := filledTTL(b, dir, unsynced, n)
 		for _, key := range ttlKeys(n) {
