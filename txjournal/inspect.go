@@ -104,8 +104,8 @@ type FileCount struct {
 	Count int64
 }
 
-// Tallies yields the prepare and commit records that the files still hold, oldest first. Those of the
-// transactions in which compaction moves a record with its updates are among them.
+// Tallies yields the prepare and commit records that the files still hold, oldest first. Compaction
+// writes a commit again, with new counts, when it moves a transaction's operations.
 func (j *Journal) Tallies() iter.Seq2[Tally, error] {
 	return func(yield func(Tally, error) bool) {
 		for e, err := range journal.Entries(j.j.Log()) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -149,4 +150,32 @@ func TestAFullDiskEmptiesAfterTooManyDeletesAtOnce(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The oldest file holds every Put, and the records that stay are far larger than the reserve.
+func TestAFullDiskTakesPutsOnceAThirdOfItsUpdatesAreGone(t *testing.T) {
+	for _, size := range []int{1000, 4} {
+		eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
+			const records = 30
+			d := newDisk(t)
+			j := open(t, d.Path("j"), opts)
+			fill(t, d, 3<<20, func(n uint64) error {
+				if n < records {
+					return j.Put(n, nil)
+				}
+				return j.Update(n%records, value(n, size))
+			})
+			for id := range uint64(records / 3) {
+				must(t, j.Delete(id))
+			}
+			time.Sleep(5 * time.Second)
+			must(t, j.Put(0, value(0, 100_000)))
+			before, err := readState(j)
+			must(t, err, j.Close())
+			after, err := readState(open(t, d.Path("j"), opts))
+			if must(t, err); !maps.Equal(before, after) {
+				t.Error("a reopen has changed the records")
+			}
+		})
+	}
 }

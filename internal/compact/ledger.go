@@ -68,7 +68,7 @@ func (l *Ledger) Files() []File { return slices.Clone(l.files) }
 func (l *Ledger) Reserve(records int) (step, deletes int64) {
 	const perDelete, least = 64, 16 << 10
 	for _, f := range l.files {
-		step = max(step, f.Live)
+		step = max(step, min(f.Bytes, f.Live+f.Live/2)) // Copies may bring some of its dead bytes along.
 	}
 	return step, least + min(perDelete*int64(records), l.live/4)
 }

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/shale/shale/internal/engine"
@@ -15,30 +16,28 @@ func (m *mover) Roll(room int64) error {
 	if err := j.log.RollSmall(int(min(room+slack, j.cfg.Storage.SegmentSize-format.Start))); err != nil {
 		return err
 	}
-	return j.writeMark(nil)
+	return j.writeMark(0)
 }
 
-// writeMark writes a Mark, and a Delete for each of the given records that is absent. It sorts them.
-func (j *Journal) writeMark(deleted []uint64) error {
+// writeMark writes what must outlive the files before front, beside their live records: the counts of
+// the transactions that lose a file, the Deletes that would be stranded, and a Mark.
+func (j *Journal) writeMark(front uint64) error {
 	b := newBatch()
 	defer b.free()
-	slices.Sort(deleted)
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
-	j.mu.RLock()
-	var absent []uint64
-	j.ultimately(slices.Compact(deleted), func(id uint64, pieces []piece) {
-		if len(pieces) == 0 {
-			absent = append(absent, id)
-		}
-	})
+	j.mu.Lock()
+	for _, t := range j.txs.all() { // No recount would follow a Commit that still listed those files.
+		t.counts = countsFrom(t.counts, front)
+	}
+	entries := slices.Concat(j.recounts(front), j.strandedDeletes(front))
 	mark := head{kind: Mark, tx: max(j.lastTx, 1), id: j.highest}
 	if j.everUsed {
 		mark.n = 1
 	}
-	j.mu.RUnlock()
-	for _, id := range absent {
-		if b.add(&entry{head: head{kind: Delete, copy: true, id: id}}); j.full(b) {
+	j.mu.Unlock()
+	for i := range entries {
+		if b.add(&entries[i]); j.full(b) {
 			if err := j.appendCopies(b); err != nil {
 				return err
 			}
@@ -48,20 +47,41 @@ func (j *Journal) writeMark(deleted []uint64) error {
 	return j.appendCopies(b)
 }
 
-// DropBefore implements compact.Store.
-func (m *mover) DropBefore(file uint64) error {
-	j := (*Journal)(m)
-	var deleted []uint64
-	j.mu.RLock()
-	for id := j.first; id < file; id++ {
-		for _, d := range j.stranded[id] {
-			if d.commitFile >= file {
-				deleted = append(deleted, d.id)
+// recounts returns a Commit for each trace whose last one would be out of date without the files
+// before front. A load that ends with such a Commit thus knows that it has missed the next.
+func (s *state) recounts(front uint64) (entries []entry) {
+	for _, t := range s.traces.all() {
+		if t.uncounted != 0 || t.counts[0].File < front {
+			entries = append(entries, entry{head: head{kind: Commit, copy: true, tx: t.id}, earlier: countsFrom(slices.Clone(t.counts), front)})
+		}
+	}
+	return entries
+}
+
+// strandedDeletes returns a Delete for each record that is absent, and whose Delete lies before front
+// while its commit does not.
+func (s *state) strandedDeletes(front uint64) (entries []entry) {
+	fates := map[uint64]Kind{}
+	for file, deletes := range s.stranded {
+		for _, d := range deletes {
+			if file < front && front <= d.commitFile {
+				fates[d.id] = 0
 			}
 		}
 	}
-	j.mu.RUnlock()
-	if err := j.writeMark(deleted); err != nil {
+	s.fates(fates)
+	for _, id := range slices.Sorted(maps.Keys(fates)) {
+		if fates[id] == Delete || fates[id] != Put && !s.index.root.has(id) {
+			entries = append(entries, entry{head: head{kind: Delete, copy: true, id: id}})
+		}
+	}
+	return entries
+}
+
+// DropBefore implements compact.Store.
+func (m *mover) DropBefore(file uint64) error {
+	j := (*Journal)(m)
+	if err := j.writeMark(file); err != nil {
 		return err
 	}
 	if err := errors.Join(j.settle(), j.snapshots.keepBefore(file)); err != nil {
@@ -89,13 +109,6 @@ func (j *Journal) forgetBefore(file uint64) {
 	if file <= j.first {
 		return
 	}
-	for id := range j.stranded {
-		if id < file {
-			delete(j.stranded, id)
-		}
-	}
-	for _, t := range j.undecided() {
-		t.counts = slices.DeleteFunc(t.counts, func(c FileCount) bool { return c.File < file })
-	}
+	maps.DeleteFunc(j.stranded, func(id uint64, _ []strandedDelete) bool { return id < file })
 	j.first = file
 }

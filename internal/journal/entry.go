@@ -35,9 +35,10 @@ func (k Kind) isOp() bool { return k <= Delete }
 
 // A tag is a Kind and these flags.
 const (
-	kindMask = 0x0f
-	flagTx   = 0x10 // a transaction's id and a number follow
-	flagCopy = 0x20
+	kindMask  = 0x0f
+	flagTx    = 0x10 // a transaction's id and a number follow
+	flagCopy  = 0x20
+	flagStamp = 0x40
 )
 
 // An Op is one operation on a record.
@@ -62,8 +63,15 @@ type head struct {
 	id   uint64 // of an operation, its record; of a Mark, the highest
 }
 
+// A stamp is on the copy of one piece of a record that has several. The zero value is none.
+type stamp struct {
+	since uint64 // the number in the log of the entry that gave the piece its effect
+	rank  uint32 // 0 for the record's Put, and from 1 for its Updates
+}
+
 type entry struct {
 	head
+	stamp
 	// Of a Prepare or Commit: the operations that earlier writes have put into each file, and those
 	// that were written with it. Which file those get is not known until they are in it.
 	earlier  []FileCount
@@ -75,6 +83,9 @@ func (e *entry) appendTo(b []byte) []byte {
 	tag := byte(e.kind)
 	if e.copy {
 		tag |= flagCopy
+	}
+	if e.since != 0 {
+		tag |= flagStamp
 	}
 	if e.tx == 0 {
 		b = append(b, tag)
@@ -93,12 +104,15 @@ func (e *entry) appendTo(b []byte) []byte {
 	default:
 		b = binary.AppendUvarint(b, e.id)
 	}
+	if e.since != 0 {
+		b = binary.AppendUvarint(binary.AppendUvarint(b, e.since), uint64(e.rank))
+	}
 	return append(b, e.data...)
 }
 
 // known reports whether this code understands the tag of a payload.
 func known(payload []byte) bool {
-	return len(payload) == 0 || payload[0]&^(kindMask|flagTx|flagCopy) == 0 && Kind(payload[0]&kindMask) <= Mark
+	return len(payload) == 0 || payload[0]&^(kindMask|flagTx|flagCopy|flagStamp) == 0 && Kind(payload[0]&kindMask) <= Mark
 }
 
 // parse decodes a payload, into which e.data then points, and reports whether it is well formed.
@@ -108,7 +122,7 @@ func (e *entry) parse(payload []byte) bool {
 	}
 	tag, d := payload[0], decoder{rest: payload[1:]}
 	e.head = head{kind: Kind(tag & kindMask), copy: tag&flagCopy != 0}
-	e.earlier, e.together = e.earlier[:0], 0
+	e.stamp, e.earlier, e.together = stamp{}, e.earlier[:0], 0
 	if tag&flagTx != 0 {
 		e.tx, e.n = d.next(math.MaxInt64), uint32(d.next(math.MaxUint32))
 	}
@@ -122,10 +136,18 @@ func (e *entry) parse(payload []byte) bool {
 	default:
 		e.id = d.next(math.MaxUint64)
 	}
+	if tag&flagStamp != 0 {
+		e.since, e.rank = d.next(math.MaxUint64), uint32(d.next(math.MaxUint32))
+		d.bad = d.bad || e.since == 0 || !e.copy || e.kind > Update || (e.kind == Put) != (e.rank == 0)
+	}
 	e.data = d.rest
 	needsTx := e.kind == Prepare || e.kind == Commit || e.kind == Abort || tag&flagTx != 0
 	return !d.bad && e.kind != 0 && (e.tx != 0 || !needsTx)
 }
+
+// moved reports whether the entry is the copy of an operation that has taken effect, or the Commit
+// that counts such copies.
+func (h *head) moved() bool { return h.copy && (h.kind.isOp() || h.kind == Commit) }
 
 // counts returns the count for each file that a Prepare or Commit lists, given the file it lies in.
 func (e *entry) counts(into []FileCount, own uint64) []FileCount {

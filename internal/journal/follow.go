@@ -21,7 +21,7 @@ func (j *Journal) follow() error {
 	if j.closed.Load() {
 		return engine.ErrClosed
 	}
-	if _, next := j.log.Bounds(); next == j.next && !j.loading {
+	if _, next := j.log.Bounds(); next == j.next && !j.loading() {
 		if _, first := j.log.Front(); first == j.first {
 			return nil
 		}
@@ -30,8 +30,8 @@ func (j *Journal) follow() error {
 	defer j.mu.Unlock()
 	_, first := j.log.Front()
 	err := engine.ErrNotFound
-	if !j.loading { // Or else the last load failed half way.
-		err = (&loader{j: j}).replay()
+	if !j.loading() {
+		err = newLoader(j).replay()
 	}
 	for file := j.first; file < first && err == nil; file++ {
 		if j.ledger.Live(file) > 0 {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
@@ -34,6 +35,7 @@ type piece struct {
 type index struct {
 	root    *node
 	records int
+	updates int
 	gen     uint64 // nodes of an earlier one are shared
 	path    []step // from the root to the leaf of the last seek
 	span    span   // of that leaf
@@ -135,6 +137,28 @@ func (n *node) gather(into []piece, id uint64) []piece {
 	return into
 }
 
+// search returns the position of the last key that is not behind piece rank of a record, or -1.
+func (n *node) search(id uint64, rank uint32) int {
+	return sort.Search(len(n.keys), func(i int) bool {
+		return n.keys[i].id > id || n.keys[i].id == id && n.keys[i].n > rank
+	}) - 1
+}
+
+// piece returns one piece of a record, if it lies below n, which may be nil.
+func (n *node) piece(id uint64, rank uint32) (piece, bool) {
+	for n != nil {
+		i := n.search(id, rank)
+		if i < 0 {
+			break
+		}
+		if n.kids == nil {
+			return n.keys[i], n.keys[i].id == id && n.keys[i].n == rank
+		}
+		n = n.kids[i]
+	}
+	return piece{}, false
+}
+
 // leaves shows all pieces below n, which may be nil, in order, until visit says to stop.
 func (n *node) leaves(visit func([]piece) bool) bool {
 	if n == nil {
@@ -210,8 +234,23 @@ func (x *index) update(p piece) bool {
 		return false
 	}
 	p.n = last.n + 1
+	x.updates++
 	x.insert(p)
 	return true
+}
+
+// move lets p take the place of the piece of its id and n. It returns that piece, or p if there is none.
+func (x *index) move(p piece) piece {
+	old, ok := x.root.piece(p.id, p.n)
+	if !ok {
+		return p
+	}
+	n := x.own(&x.root)
+	for n.kids != nil {
+		n = x.own(&n.kids[n.search(p.id, p.n)])
+	}
+	n.keys[n.search(p.id, p.n)] = p
+	return old
 }
 
 // delete removes a record, if there is one, and hands its pieces to release.
@@ -235,6 +274,7 @@ func (x *index) stripUpdates(id uint64, release func(piece)) *piece {
 		}
 		release(*last)
 		x.remove()
+		x.updates--
 	}
 }
 

@@ -157,8 +157,8 @@ func (j *Journal) Stats() Stats {
 		WrittenBytes: j.written, CopiedBytes: j.copied, Syncs: log.Syncs, SyncTime: log.SyncTime,
 	}
 	s.LiveBytes, s.DeadBytes = j.ledger.Totals()
-	for _, t := range j.undecided() {
-		if t.prepare == nil && !t.copy {
+	for _, t := range j.txs.all() {
+		if t.prepare == nil {
 			s.OpenTxs++
 		}
 	}

@@ -1,182 +1,69 @@
 package journal
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
 )
 
-// A Report says what Open found, and what it dropped.
-type Report struct {
-	engine.Recovery
-	Dropped []Dropped
-	Damage  []*engine.CorruptError // only with Salvage
-	Kept    []string               // the copies of the damaged files
-}
-
-// A Reason is why a transaction was dropped.
-type Reason uint8
-
-// The reasons.
-const (
-	// Unfinished had no Prepare, Commit or Abort.
-	Unfinished Reason = iota + 1
-	// Voided had a Prepare or Commit, and lacked operations that this counts.
-	Voided
-)
-
-func (r Reason) String() string {
-	if r == Voided {
-		return "voided"
-	}
-	return "unfinished"
-}
-
-// A Dropped is a transaction that a load left without effect.
-type Dropped struct {
-	ID     uint64
-	Reason Reason
-	Ops    []Op   // those that were found, without their data
-	Data   []byte // of its Prepare, if it had one
-}
-
-// Report returns what Open found. The caller must not change it.
-func (j *Journal) Report() Report { return j.report }
-
-func (j *Journal) open() error {
-	defer j.log.AwaitLogger()
-	l, err := j.load()
-	if err != nil {
-		return err
-	}
-	j.report = l.report
-	j.report.Recovery = j.log.Recovery()
-	if j.cfg.Storage.ReadOnly {
-		// What is unfinished may be in the hands of a live writer, unless damage has taken its commit.
-		for _, t := range j.undecided() {
-			if len(j.report.Damage) > 0 && t.prepare == nil && !t.copy {
-				j.report.Dropped = append(j.report.Dropped, t.dropped(Unfinished))
-			}
-		}
-		return nil
-	}
-	j.nextTx.Store(j.lastTx)
-	j.sizeReserve()
-	full := j.log.OnReserve() && j.log.RestoreReserve() != nil
-
-	unfinished := j.dropUnfinished()
-	if len(j.report.Damage) > 0 {
-		if err := j.salvage(); err != nil {
-			return fmt.Errorf("salvage: %w", err)
-		}
-		unfinished = nil
-	}
-	j.writeMu.Lock()
-	for _, id := range unfinished {
-		j.abandon(id)
-	}
-	j.writeMu.Unlock()
-	// Before a salvage, compaction might have dropped a damaged file and left the other half of a
-	// transaction, which nothing would then void.
-	j.mu.Lock()
-	j.setFull(full)
-	j.compactor.Start()
-	j.mu.Unlock()
-	return j.settle()
-}
-
-// dropUnfinished rolls back the transactions that the last writer left open, and returns their ids.
-func (j *Journal) dropUnfinished() (ids []uint64) {
-	for _, t := range j.undecided() {
-		if id := t.id; t.prepare == nil {
-			if !t.copy {
-				j.report.Dropped = append(j.report.Dropped, t.dropped(Unfinished))
-				j.cfg.Storage.Logger.Warn("shale: rolled back a transaction that was left open",
-					"dir", j.log.Dir, "transaction", id, "operations", len(t.ops))
-			}
-			j.forget(t)
-			j.applyOutcome(&change{kind: Abort, txn: t})
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-func (t *txn) dropped(why Reason) Dropped {
-	d := Dropped{ID: t.id, Reason: why}
-	for _, o := range t.ops {
-		d.Ops = append(d.Ops, Op{Kind: o.kind, ID: o.id})
-	}
-	if t.prepare != nil {
-		d.Data = t.prepare.data
-	}
-	return d
-}
-
-// salvage keeps copies of the damaged files, and then rewrites the journal without them. All files
-// go in one step, so that after a crash the journal is either sound or as damaged as it was.
-func (j *Journal) salvage() error {
-	seen := map[string]bool{}
-	for _, damage := range j.report.Damage {
-		j.cfg.Storage.Logger.Warn("shale: salvaging a damaged journal", "cause", damage)
-		if seen[damage.File] {
-			continue
-		}
-		seen[damage.File] = true
-		if kept, err := j.log.Preserve(damage.File); err != nil {
-			return err
-		} else if kept != "" {
-			j.report.Kept = append(j.report.Kept, kept)
-		}
-	}
-	m := (*mover)(j)
-	if err := m.Roll(0); err != nil {
-		return err
-	}
-	fresh := j.tail
-	for file := j.first; file < fresh; file++ {
-		if err := m.Evacuate(context.Background(), file, func(int64) {}); err != nil {
-			return err
-		}
-	}
-	if err := m.DropBefore(fresh); err != nil {
-		return err
-	}
-	j.ledger.DropBefore(fresh)
-	return nil
-}
-
 // A loader replays the log. It needs writeMu and mu, or a journal that nobody else has yet.
+//
+// That a transaction is not whole may show only after parts of it have taken effect. A salvage then
+// replays the log once more, without it.
 type loader struct {
 	j      *Journal
-	report Report
+	damage []*engine.CorruptError
+	broken map[uint64]*txn // the transactions that this replay has found not to be whole
+	void   map[uint64]*txn // those that it leaves out, with what it has met of them
 	e      entry
 	counts []FileCount
 }
 
+func newLoader(j *Journal) *loader {
+	return &loader{j: j, broken: map[uint64]*txn{}, void: map[uint64]*txn{}}
+}
+
 // load builds the state from the whole log. A follower starts again if compaction overtakes it.
-func (j *Journal) load() (*loader, error) {
-	for {
+func (j *Journal) load() (Report, error) {
+	for l := newLoader(j); ; {
 		j.log.Bounds() // A follower learns of the front.
 		j.state = newState(j.cfg.Observer)
 		j.next, j.first = j.log.Front()
-		l := &loader{j: j}
 		err := l.replay()
-		if errors.Is(err, engine.ErrNotFound) && j.cfg.Storage.ReadOnly {
-			if j.observer != nil {
-				j.observer.Reset()
-			}
-			continue
-		}
 		if err == nil {
-			err = l.checkPrepared()
+			err = cmp.Or(l.checkPrepared(), l.checkTraces())
 		}
-		j.loading = err != nil
-		return l, err
+		if err == nil && len(l.broken) == 0 {
+			if err = j.join(); err == nil {
+				j.joiner = nil
+				return l.report(), nil
+			}
+		}
+		if err != nil && (!errors.Is(err, engine.ErrNotFound) || !j.cfg.Storage.ReadOnly) {
+			return Report{}, err
+		}
+		maps.Copy(l.void, l.broken)
+		clear(l.broken)
+		if j.observer != nil {
+			j.observer.Reset()
+		}
 	}
+}
+
+func (l *loader) report() Report {
+	r := Report{Damage: l.damage}
+	for _, id := range slices.Sorted(maps.Keys(l.void)) {
+		t := l.void[id]
+		slices.SortStableFunc(t.ops, func(a, b op) int { return cmp.Compare(a.n, b.n) })
+		t.ops = slices.CompactFunc(t.ops, func(a, b op) bool { return a.n == b.n })
+		r.Dropped = append(r.Dropped, t.dropped(Voided))
+	}
+	return r
 }
 
 // replay takes in the records from Journal.next on.
@@ -204,13 +91,15 @@ func (l *loader) damaged(damage *engine.CorruptError) error {
 	if !l.j.cfg.Salvage {
 		return fmt.Errorf("%w; Salvage opens the journal without what is lost", damage)
 	}
-	l.report.Damage = append(l.report.Damage, damage)
+	if n := len(l.damage); n == 0 || l.damage[n-1].Last < damage.Last { // Or else an earlier replay has met it.
+		l.damage = append(l.damage, damage)
+	}
 	return nil
 }
 
 func (l *loader) take(r engine.Record, at engine.Pos) error {
 	j, e := l.j, &l.e
-	if !e.parse(r.Data) {
+	if !e.parse(r.Data) || e.since >= r.Seq {
 		err := errMalformed(j.log, r, at)
 		if damage, ok := errors.AsType[*engine.CorruptError](err); ok {
 			err = l.damaged(damage)
@@ -220,12 +109,14 @@ func (l *loader) take(r engine.Record, at engine.Pos) error {
 		}
 		return err
 	}
-	if e.kind == Prepare || e.kind == Commit {
-		if err := l.checkCounts(j.enter(e.tx), at.File); err != nil {
-			return err
-		}
+	size := format.RecordSize(len(r.Data))
+	if len(l.void) > 0 && e.kind != Mark && l.void[e.tx] != nil {
+		l.leaveOut(l.void[e.tx], at.File, int64(size))
+	} else if err := l.check(at.File); err != nil {
+		return err
+	} else {
+		j.absorb(e, r.Seq, placeOf(at), size, nil)
 	}
-	j.absorb(e, r.Seq, placeOf(at), format.RecordSize(len(r.Data)), nil)
 	j.next, j.tail = r.Seq+1, at.File
 	if len(j.pending) > 0 {
 		j.applyBefore(j.next)
@@ -233,60 +124,93 @@ func (l *loader) take(r engine.Record, at engine.Pos) error {
 	return nil
 }
 
-// checkCounts voids a transaction unless each file that its Prepare or Commit lists holds exactly
+// leaveOut keeps the entry of a void transaction only for the report.
+func (l *loader) leaveOut(t *txn, file uint64, size int64) {
+	j, e := l.j, &l.e
+	j.ledger.Add(file, size)
+	j.ledger.Release(file, size)
+	j.lastTx = max(j.lastTx, e.tx)
+	if e.kind.isOp() {
+		t.ops = append(t.ops, op{piece: piece{id: e.id, n: e.n}, kind: e.kind})
+	} else if e.kind == Prepare {
+		t.prepare = &preparation{data: slices.Clone(e.data)}
+	}
+}
+
+// check holds the entry, which lies in the given file, against what came before it.
+func (l *loader) check(file uint64) error {
+	j, e := l.j, &l.e
+	switch {
+	case e.tx == 0 || e.kind > Commit:
+	case e.moved() && j.txs.find(e.tx) != nil: // Its Commit is lost.
+		return l.condemn(e.tx, file)
+	case e.kind.isOp():
+	case e.moved():
+		return l.checkCounts(j.traces.find(e.tx), file)
+	default:
+		return l.checkCounts(j.txs.find(e.tx), file)
+	}
+	return nil
+}
+
+// checkCounts condemns a transaction unless each file that its Prepare or Commit lists holds exactly
 // that many of its operations. A file before the first was reclaimed, and does not count against it.
 func (l *loader) checkCounts(t *txn, own uint64) error {
 	l.counts = l.e.counts(l.counts[:0], own)
-	found := t.counts
+	var found []FileCount
+	if t != nil {
+		found = t.counts
+	}
 	for _, want := range l.counts {
 		for len(found) > 0 && found[0].File < want.File {
 			found = found[1:]
 		}
 		if want.File >= l.j.first && (len(found) == 0 || found[0] != want) {
-			if err := l.void(t, want.File); err != nil {
-				return err
-			}
+			return l.condemn(l.e.tx, want.File)
 		}
-	}
-	if t.void && l.e.kind == Commit {
-		l.reportVoid(t)
 	}
 	return nil
 }
 
-// void blames file, unless damage that explains the loss is known.
-func (l *loader) void(t *txn, file uint64) error {
-	if len(l.report.Damage) == 0 {
+// condemn notes that a transaction is not whole. It blames file, unless damage that explains the loss is known.
+func (l *loader) condemn(tx, file uint64) error {
+	if len(l.damage) == 0 {
 		if err := l.damaged(&engine.CorruptError{File: l.j.log.SegmentPath(file)}); err != nil {
-			return fmt.Errorf("transaction %d lacks operations: %w", t.id, err)
+			return fmt.Errorf("transaction %d lacks operations: %w", tx, err)
 		}
 	}
-	t.void = true
+	if !l.j.loading() {
+		return engine.ErrNotFound // A follower must load again.
+	}
+	l.broken[tx] = &txn{id: tx}
 	return nil
 }
 
-func (l *loader) reportVoid(t *txn) {
-	l.j.sort(t)
-	l.report.Dropped = append(l.report.Dropped, t.dropped(Voided))
-}
-
-// checkPrepared voids the prepared transactions that are not whole. Operations that were moved after
+// checkPrepared condemns the prepared transactions that are not whole. Operations that were moved after
 // a Prepare was written are in none of its counts, so only their number tells.
 func (l *loader) checkPrepared() error {
-	j := l.j
-	for _, t := range j.undecided() {
-		if j.sort(t); t.prepare == nil {
+	for _, t := range l.j.txs.all() {
+		if l.j.sort(t); t.prepare == nil {
 			continue
 		}
 		if n := t.prepare.n; uint64(len(t.ops)) != uint64(n) || n > 0 && t.op(n-1) == nil {
-			if err := l.void(t, t.prepare.at.file()); err != nil {
+			if err := l.condemn(t.id, t.prepare.at.file()); err != nil {
 				return err
 			}
 		}
-		if t.void {
-			l.reportVoid(t)
-			j.forget(t)
-			j.applyOutcome(&change{kind: Abort, txn: t})
+	}
+	return nil
+}
+
+// checkTraces condemns the transactions whose last counts are lost, and copies perhaps with them.
+// Copies that no Commit counts are otherwise what a step leaves that was cut short.
+func (l *loader) checkTraces() error {
+	for _, t := range l.j.traces.all() {
+		damageBehind := t.uncounted != 0 && len(l.damage) > 0 && l.damage[len(l.damage)-1].Last > t.uncounted
+		if damageBehind || t.counts[0].File < l.j.first {
+			if err := l.condemn(t.id, l.j.tail); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/shale/shale/internal/engine"
@@ -12,29 +13,32 @@ import (
 
 // A mover is a Journal as its compactor sees it.
 //
-// A copy is an ordinary Put, or a transaction of a Put and its Updates, that sets a record to what it
-// already is. It is made under writeMu, from the state at the end of the log, so it is right wherever
-// a crash cuts the log, and whether or not the original is still there.
+// It copies each live entry by itself, so a step needs no more room than its file had. A copy is made
+// under writeMu, from the state at the end of the log, so it is right wherever a crash cuts the log,
+// and whether or not the original is still there. The copies of a committed transaction keep its id,
+// and a Commit counts them, so that damage to one voids all.
 type mover Journal
 
 // Evacuate implements compact.Store.
 func (m *mover) Evacuate(ctx context.Context, file uint64, progress func(int64)) error {
 	j := (*Journal)(m)
-	var damage error
+	var damage error = &engine.CorruptError{File: j.log.SegmentPath(file)}
 	// A pass misses what belongs to a commit that is not yet applied. The next one finds that.
 	for range 3 {
 		if err := j.settle(); err != nil || j.liveIn(file) == 0 {
 			return err
 		}
-		p := pass{j: j, ctx: ctx, file: file, progress: progress, budget: minChunk, b: newBatch(), room: j.log.Room()}
-		err := p.run(p.move)
-		if p.b.free(); err != nil {
+		f, err := j.log.Pin(file)
+		if err != nil {
+			return err
+		}
+		p := pass{j: j, ctx: ctx, file: f, progress: progress, damage: damage, budget: minChunk, b: newBatch(), room: j.log.Room()}
+		err = p.run(p.move)
+		p.b.free()
+		if f.Release(); err != nil {
 			return err
 		}
 		damage = p.damage
-	}
-	if damage == nil {
-		damage = &engine.CorruptError{File: j.log.SegmentPath(file)}
 	}
 	return fmt.Errorf("a live record cannot be moved: %w", damage)
 }
@@ -49,27 +53,34 @@ func (j *Journal) liveIn(file uint64) int64 {
 type pass struct {
 	j        *Journal
 	ctx      context.Context
-	file     uint64
+	file     *engine.Pinned
 	progress func(int64)
 	damage   error
+	room     int64 // on the disk, when the pass began
 
-	chunk         []candidate
-	size, passed  int64           // of the chunk, and of all that was read for it
-	spread        bool            // the chunk has a record with pieces in other files
-	owed          int64           // the size of all that is left to copy, if it was weighed
-	budget        int64           // the size at which the chunk is moved
-	written       int64           // Journal.written when the last one was
-	long          map[uint64]bool // the records with many pieces that were dealt with
-	b             *batch
-	batchSize     int
-	room          int64 // on the disk, when the pass began
-	ids           []uint64
-	pieces, found []piece
+	// The operations of a committed transaction are held until its Commit is read, and then go together.
+	gathered []candidate            // those of the transaction that was last met
+	held     map[uint64][]candidate // those of others
+	ready    []candidate
+
+	chunk        []candidate // a prefix of ready
+	size, passed int64       // of ready, and of all that was read since the last chunk
+	budget       int64       // the size of a chunk
+	written      int64       // Journal.written when the last one was moved
+
+	ranks  map[place]uint32 // of the pieces in the file, for the records in long
+	long   map[uint64]bool
+	pieces []piece
+	b      *batch
 }
 
+// A candidate is an entry that seemed to be live, or the Commit behind some.
 type candidate struct {
 	head
-	at place
+	stamp // as it would be; since is 0 if it is not known
+	at    place
+	size  uint32
+	alone bool // nothing else of its transaction is live
 }
 
 // The bounds of a chunk. A commit that shares a flush with one waits for its bytes too.
@@ -78,19 +89,18 @@ const (
 	maxChunk = 512 << 10
 )
 
-// run reads the file, and calls take for each chunk.
-func (p *pass) run(take func() error) error {
-	f, err := p.j.log.Pin(p.file)
-	if err != nil {
-		return err
-	}
-	defer f.Release()
-	for seq, end := f.Extent().First, f.Extent().Next; seq < end; {
+// run reads the file, and calls move whenever a chunk is ready.
+func (p *pass) run(move func() error) error {
+	var e entry
+	for seq, end := p.file.Extent().First, p.file.Extent().Next; seq < end; {
 		var stop error
 		err := p.j.log.Scan(seq, func(r engine.Record, at engine.Pos) bool {
-			seq = r.Seq + 1
-			if p.consider(r.Data, placeOf(at)); p.size >= p.budget || p.passed >= 2*maxChunk {
-				if stop = take(); p.j.liveIn(p.file) == 0 {
+			size := format.RecordSize(len(r.Data))
+			if seq, p.passed = r.Seq+1, p.passed+int64(size); e.parse(r.Data) {
+				p.consider(candidate{head: e.head, stamp: e.stamp, at: placeOf(at), size: uint32(size)}, r.Seq)
+			}
+			if p.size >= p.budget || p.passed >= 2*maxChunk {
+				if stop = move(); p.j.liveIn(at.File) == 0 {
 					seq = end
 				}
 			}
@@ -102,80 +112,122 @@ func (p *pass) run(take func() error) error {
 			return err
 		}
 	}
-	return take()
+	p.turnTo(0)
+	for _, tx := range slices.Sorted(maps.Keys(p.held)) { // Their Commit is damaged, or a crash has prevented it.
+		p.release(tx, 0)
+	}
+	return move()
 }
 
-// consider adds a record to the chunk if it seems to be live.
-func (p *pass) consider(payload []byte, at place) {
-	size := int64(format.RecordSize(len(payload)))
-	p.passed += size
-	var e entry
-	if !e.parse(payload) || e.kind > Prepare {
+// consider looks at entry seq.
+func (p *pass) consider(c candidate, seq uint64) {
+	j := p.j
+	if c.kind == Commit {
+		p.release(c.tx, seq)
+	}
+	if c.kind > Prepare {
 		return
 	}
-	p.j.mu.RLock()
-	defer p.j.mu.RUnlock()
-	if t := p.j.find(e.tx); t != nil {
-		if !t.liesAt(e.head, at) {
-			return // It was copied before.
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	if t := j.txs.find(c.tx); t != nil {
+		if t.liesAt(c.head, c.at) { // Or else it was copied before.
+			p.add(c)
 		}
-	} else if e.kind > Update || !p.first(e.id, at) {
 		return
-	} else {
-		size = p.weigh(p.found)
 	}
-	p.chunk = append(p.chunk, candidate{e.head, at})
-	p.size += size
+	if c.kind > Update || !p.rank(&c) {
+		return
+	}
+	if c.since == 0 && (c.tx == 0 || c.copy) {
+		c.since = seq
+	}
+	c.copy = true
+	trace := j.traces.find(c.tx)
+	if trace != nil && c.since == 0 {
+		c.since = trace.commit
+	}
+	if c.tx == 0 || trace != nil && c.since != 0 { // The end of the step counts those with a trace.
+		p.add(c)
+		return
+	}
+	p.turnTo(c.tx)
+	p.gathered = append(p.gathered, c)
 }
 
-// first finds a record's pieces, and says yes for one of its entries if any piece is in the file.
-func (p *pass) first(id uint64, at place) bool {
+// rank finds which piece of its record c is, and reports whether it is one.
+func (p *pass) rank(c *candidate) (live bool) {
 	const manyPieces = 16
-	if p.long[id] {
+	root := p.j.index.root
+	leaf, i, found := root.last(c.id)
+	switch {
+	case !found:
 		return false
+	case leaf.keys[i].at == c.at || leaf.keys[i].n == 0:
+		c.rank = leaf.keys[i].n
+		return leaf.keys[i].at == c.at
+	case leaf.keys[i].n < manyPieces:
+		p.pieces = root.pieces(p.pieces[:0], c.id)
+		i := slices.IndexFunc(p.pieces, func(piece piece) bool { return piece.at == c.at })
+		c.rank = uint32(i)
+		return i >= 0
+	case !p.long[c.id]:
+		if p.long == nil {
+			p.long, p.ranks = map[uint64]bool{}, map[place]uint32{}
+		}
+		p.long[c.id], p.pieces = true, root.pieces(p.pieces[:0], c.id)
+		for _, piece := range p.pieces {
+			if piece.at.file() == c.at.file() {
+				p.ranks[piece.at] = piece.n
+			}
+		}
 	}
-	p.found = p.j.index.root.pieces(p.found[:0], id)
-	i := slices.IndexFunc(p.found, p.inFile)
-	if len(p.found) <= manyPieces {
-		return i >= 0 && p.found[i].at == at
-	}
-	if p.long == nil {
-		p.long = map[uint64]bool{}
-	}
-	p.long[id] = true
-	return i >= 0
+	c.rank, live = p.ranks[c.at]
+	return live
 }
 
-func (p *pass) inFile(piece piece) bool { return piece.at.file() == p.file }
-
-// weigh returns about how much room the copy of a record takes.
-func (p *pass) weigh(pieces []piece) (size int64) {
-	for _, piece := range pieces {
-		size += int64(piece.size)
-		p.spread = p.spread || !p.inFile(piece)
+// turnTo makes gathered hold the operations of the given transaction.
+func (p *pass) turnTo(tx uint64) {
+	if len(p.gathered) > 0 && p.gathered[0].tx != tx {
+		if p.held == nil {
+			p.held = map[uint64][]candidate{}
+		}
+		p.held[p.gathered[0].tx], p.gathered = p.gathered, nil
 	}
-	if len(pieces) > 1 { // They go as a transaction.
-		size += int64(len(pieces)*format.Align + 2*format.RecordHeaderSize)
+	if len(p.gathered) == 0 && p.held[tx] != nil {
+		p.gathered = p.held[tx]
+		delete(p.held, tx)
 	}
-	return size
 }
 
-// clear begins the next chunk.
-func (p *pass) clear() {
-	p.owed -= p.size
-	p.chunk, p.size, p.passed, p.spread = p.chunk[:0], 0, 0, false
+// release makes the operations of a transaction ready, given the number of its Commit.
+func (p *pass) release(tx, commit uint64) {
+	if p.turnTo(tx); len(p.gathered) == 0 {
+		return
+	}
+	for _, c := range p.gathered {
+		if c.alone = len(p.gathered) == 1; c.since == 0 {
+			c.since = commit
+		}
+		p.add(c)
+	}
+	p.add(candidate{head: head{kind: Commit, copy: true, tx: tx}})
+	p.gathered = p.gathered[:0]
 }
 
-// move copies the chunk, and waits as a writer would.
+func (p *pass) add(c candidate) {
+	p.ready = append(p.ready, c)
+	p.size += int64(c.size)
+}
+
+// move copies all that is ready, and waits for each chunk as a writer would.
 func (p *pass) move() error {
 	j := p.j
-	if err := p.ctx.Err(); err != nil {
-		return err
-	}
-	if len(p.chunk) > 0 {
-		if err := p.spareDeletes(); err != nil {
+	for rest := p.ready; len(rest) > 0 && p.ctx.Err() == nil; rest = rest[len(p.chunk):] {
+		if err := j.spareDeletes(p.file.Extent().ID); err != nil {
 			return err
 		}
+		p.chunk = p.cut(rest)
 		j.writeMu.Lock()
 		err := p.copyChunk()
 		beside := j.written - p.written
@@ -194,97 +246,117 @@ func (p *pass) move() error {
 		}
 	}
 	p.progress(p.passed)
-	p.clear()
-	return nil
+	p.ready, p.size, p.passed = p.ready[:0], 0, 0
+	return p.ctx.Err()
+}
+
+// cut returns the next chunk. Only a large transaction makes for more than one.
+func (p *pass) cut(rest []candidate) []candidate {
+	var size int64
+	for i, c := range rest {
+		if size >= 2*maxChunk && c.kind != Commit {
+			return rest[:i]
+		}
+		size += int64(c.size)
+	}
+	return rest
 }
 
 // copyChunk needs writeMu.
 func (p *pass) copyChunk() error {
-	j := p.j
-	p.b.reset()
+	j, b := p.j, p.b
+	p.confirm()
 	// A batch that does not fit leaves the end of a file unused. On a full disk, whose files are small,
 	// that must come to less than the garbage that a lap gets rid of.
-	p.batchSize = int(min(maxBatch, j.cfg.Storage.SegmentSize/64, p.room/1024+1))
-	p.ids, p.pieces = p.ids[:0], p.pieces[:0]
-	for _, c := range p.chunk {
-		if t := j.find(c.tx); t != nil {
-			if err := p.copyUndecided(t, c); err != nil {
+	largest := int(min(maxBatch, j.cfg.Storage.SegmentSize/64))
+	usual := min(largest, int(p.room/1024+1))
+	b.reset()
+	together, began := 0, 0 // the copies at the batch's end that wait for their Commit, and its size before them
+	for i := range p.chunk {
+		c := &p.chunk[i]
+		if together == 0 && b.size() >= usual || c.kind == Prepare || c.kind != Commit && b.size()-began >= largest {
+			if err := j.appendCopies(b); err != nil {
 				return err
 			}
-		} else if c.kind <= Update {
-			p.ids = append(p.ids, c.id)
+			together = 0
+		}
+		if together == 0 {
+			began = b.size()
+		}
+		switch c.kind {
+		case 0:
+		case Prepare: // The batch is empty, so the counts include all copies so far.
+			j.addOutcome(b, c.head, 0, j.txs.find(c.tx).prepare.data)
+		case Commit:
+			if together > 0 {
+				j.addOutcome(b, c.head, together, nil)
+				together = 0
+			}
+		default:
+			if err := p.copyOp(c); err != nil {
+				return err
+			}
+			if c.copy && c.tx != 0 && j.traces.find(c.tx) == nil {
+				together++
+			}
 		}
 	}
-	slices.Sort(p.ids)
+	return j.appendCopies(b)
+}
+
+// confirm gives the kind 0 to the candidates that are not live at the end of the log, and leaves the
+// others as they are to be written. It needs writeMu.
+func (p *pass) confirm() {
+	j := p.j
 	j.mu.RLock()
-	j.ultimately(slices.Compact(p.ids), func(_ uint64, pieces []piece) {
-		if slices.ContainsFunc(pieces, p.inFile) {
-			p.pieces = append(p.pieces, pieces...)
+	defer j.mu.RUnlock()
+	var fates map[uint64]Kind
+	if len(j.pending) > 0 {
+		fates = make(map[uint64]Kind, len(p.chunk))
+		for i := range p.chunk {
+			fates[p.chunk[i].id] = 0
 		}
+		j.fates(fates)
+	}
+	for i := range p.chunk {
+		c := &p.chunk[i]
+		if !c.copy {
+			if j.txs.find(c.tx) == nil {
+				c.kind = 0
+			}
+			continue
+		}
+		if c.kind == Commit {
+			continue
+		}
+		leaf, i, found := j.index.root.last(c.id)
+		var now piece
+		if found {
+			if now = leaf.keys[i]; now.n != c.rank {
+				now, _ = j.index.root.piece(c.id, c.rank)
+			}
+		}
+		switch fate := fates[c.id]; {
+		case now.at != c.at || fate == Put || fate == Delete:
+			c.kind = 0
+		case leaf.keys[i].n == 0 && fate != Update: // It is the whole record.
+			if c.stamp = (stamp{}); c.alone && j.traces.find(c.tx) == nil {
+				c.tx, c.n = 0, 0
+			}
+		case c.since == 0: // Damage has taken the Commit that gave it its place among the updates.
+			c.kind = 0
+		}
+	}
+}
+
+func (p *pass) copyOp(c *candidate) error {
+	return p.file.Read(c.at.pos().Offset, func(payload []byte) {
+		var e entry
+		e.parse(payload)
+		e.head, e.stamp = c.head, c.stamp
+		p.b.add(&e)
 	})
-	j.mu.RUnlock()
-	for rest := p.pieces; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n].id == rest[0].id {
-			n++
-		}
-		if err := p.copyRecord(rest[:n]); err != nil {
-			return err
-		}
-		rest = rest[n:]
-	}
-	return p.flush()
 }
-
-// copyUndecided copies an operation or the Prepare of a transaction.
-func (p *pass) copyUndecided(t *txn, c candidate) error {
-	if c.kind.isOp() {
-		return p.copyPiece(c.head, t.op(c.n).piece)
-	}
-	if err := p.flush(); err != nil { // The counts must include the copies so far.
-		return err
-	}
-	p.j.addOutcome(p.b, c.head, 0, t.prepare.data)
-	return p.flush()
-}
-
-// copyRecord copies a record with its Updates, all or nothing.
-func (p *pass) copyRecord(pieces []piece) error {
-	h := head{kind: Put, copy: true, id: pieces[0].id}
-	if len(pieces) == 1 {
-		return p.copyPiece(h, pieces[0])
-	}
-	h.tx = p.j.nextTx.Add(1)
-	together := 0
-	for _, piece := range pieces {
-		if err := p.copyPiece(h, piece); err != nil {
-			p.j.abandon(h.tx)
-			return err
-		}
-		together = min(together+1, len(p.b.entries))
-		h.kind, h.n = Update, h.n+1
-	}
-	p.j.addOutcome(p.b, head{kind: Commit, n: h.n, tx: h.tx}, together, nil)
-	if together == len(pieces) {
-		return nil
-	}
-	err := p.flush()
-	if err != nil {
-		p.j.abandon(h.tx)
-	}
-	return err
-}
-
-func (p *pass) copyPiece(h head, from piece) error {
-	if p.b.size() >= p.batchSize {
-		if err := p.flush(); err != nil {
-			return err
-		}
-	}
-	return (&source{log: p.j.log}).read(from, func(data []byte) { p.b.add(&entry{head: h, data: data}) })
-}
-
-func (p *pass) flush() error { return p.j.appendCopies(p.b) }
 
 // appendCopies writes and empties a batch of compaction's. It needs writeMu.
 func (j *Journal) appendCopies(b *batch) (err error) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
 )
 
 // On a full disk, deletes and compaction share the reserve. Neither may take the other's part: once
@@ -17,7 +18,9 @@ func (j *Journal) reserve() (step, deletes int64) {
 // sizeReserve needs mu.
 func (j *Journal) sizeReserve() {
 	step, deletes := j.reserve()
-	j.log.SetReserve(step, deletes)
+	// The first copy of each piece of a record that has several is longer by its stamp.
+	stamps := int64(j.index.updates+min(j.index.updates, j.index.records)) * format.Align
+	j.log.SetReserve(step, deletes+stamps)
 	j.compactor.SetReserve(deletes)
 }
 
@@ -56,39 +59,18 @@ func (j *Journal) spareStep(b *batch) error {
 	return nil
 }
 
-// spareDeletes refuses a chunk unless the rest of its pass would leave room for deletes. The reserve
-// falls short if the file's records have pieces in other files, or if a snapshot will keep its space.
-func (p *pass) spareDeletes() error {
-	j := p.j
-	kept := j.snapshots.hold(p.file)
-	if !p.spread && !kept {
+// spareDeletes refuses to copy a file whose space a snapshot will keep, unless that leaves room for deletes.
+func (j *Journal) spareDeletes(file uint64) error {
+	if !j.snapshots.hold(file) {
 		return nil
 	}
 	room := j.log.Room()
 	j.mu.RLock()
+	defer j.mu.RUnlock()
 	live, _ := j.ledger.Totals()
-	own := j.ledger.Live(p.file)
-	_, deletes := j.reserve()
-	j.mu.RUnlock()
-	if room > 2*live+deletes {
+	own := j.ledger.Live(file)
+	if _, deletes := j.reserve(); room > 2*live+deletes || !j.onReserve.Load() && room >= own+own/32+deletes {
 		return nil
 	}
-	if kept && j.onReserve.Load() {
-		return fmt.Errorf("%w to copy %q while a loop over the records keeps it", engine.ErrNoSpace, j.log.SegmentPath(p.file))
-	}
-	if p.owed <= 0 {
-		p.owed = 0
-		dry := pass{j: j, file: p.file, budget: maxChunk}
-		if err := dry.run(func() error { p.owed += dry.size; dry.clear(); return nil }); err != nil {
-			return err
-		}
-	}
-	keep := deletes + p.owed/32
-	if !kept { // The reserve was made for the file's own bytes, so only the others call for care.
-		keep = min(keep, p.owed-own)
-	}
-	if room-p.owed < keep {
-		return fmt.Errorf("%w to copy the %d bytes of the records in %q", engine.ErrNoSpace, p.owed, j.log.SegmentPath(p.file))
-	}
-	return nil
+	return fmt.Errorf("%w to copy %q while a loop over the records keeps it", engine.ErrNoSpace, j.log.SegmentPath(file))
 }

@@ -181,10 +181,19 @@ func TestCompactionOfTransactions(t *testing.T) {
 			}
 		})
 	}
+	onStage(t, "a commit between the mark and the drop", func(s *stage) {
+		s.compactor.Close()
+		s.play("7:A1 / 7:A2")
+		s.must((*mover)(s.Journal).Evacuate(s.t.Context(), 1, func(int64) {}), s.writeMark(2), s.Sync())
+		s.play("7:C")
+		s.must(s.log.DropBefore(2))
+		s.reload()
+		s.equal("state", s.holds(), "A1 A2")
+	})
 	onStage(t, "damage to an operation that was moved behind its prepare", func(s *stage) {
 		s.play("7:A1 / 7:A2 7:P")
 		s.dropThrough(1)
-		s.damaged = append(s.damaged, s.find(7).ops[0].at.pos())
+		s.damaged = append(s.damaged, s.txs.find(7).ops[0].at.pos())
 		s.stop(nil)
 		s.equal("dropped", s.salvaged().Dropped, "[{7 voided [{put 2 []}] [120]}]")
 	})
@@ -195,23 +204,26 @@ func TestCopiesHeedWritesThatAreNotDurableYet(t *testing.T) {
 	onStage(t, "", func(s *stage) {
 		s.play("A1 A2 A3 A4 / A9")
 		s.compactor.Close()
-		p := pass{j: s.Journal, file: 1, b: newBatch()}
-		for e, err := range Entries(s.log) {
-			s.must(err)
-			p.chunk = append(p.chunk, candidate{head{kind: e.Kind, id: e.ID}, placeOf(e.At)})
-		}
-		_, err := s.Submit([]Op{{Update, 1, []byte("U1")}, {Delete, 2, nil}, {Put, 3, []byte("B3")}}, false)
+		f, err := s.log.Pin(1)
+		s.must(err)
+		p := pass{j: s.Journal, file: f, b: newBatch()}
+		s.must(p.run(func() error { return nil }))
+		_, err = s.Submit([]Op{{Update, 1, []byte("U1")}, {Delete, 2, nil}, {Put, 3, []byte("B3")}}, false)
+		p.chunk = p.ready
 		s.must(err, p.copyChunk())
+		f.Release()
 		s.equal("before the flush", s.holds(), "A1 A2 A3 A4 A9")
 		s.must(s.Sync())
 		s.equal("state", []any{s.holds(), s.liveIn(1)}, "[A1 U1 B3 A4 A9 0]")
+		s.reload()
+		s.equal("loaded", s.holds(), "A1 U1 B3 A4 A9")
 	})
 }
 
 func TestEntriesThatCannotBeRead(t *testing.T) {
 	for payload, want := range map[string]error{
 		"": engine.ErrCorrupt, "\x01": engine.ErrCorrupt, "\x05\x00\x00": engine.ErrCorrupt, "\x15\x01\x01\x00\x7f": engine.ErrCorrupt,
-		"\x08\x01": engine.ErrFormat, "\x41\x01": engine.ErrFormat,
+		"\x08\x01": engine.ErrFormat, "\x81\x01": engine.ErrFormat,
 	} {
 		onStage(t, fmt.Sprintf("%q", payload), func(s *stage) {
 			_, err := s.log.Append([]byte(payload))
@@ -225,14 +237,20 @@ func TestEntriesThatCannotBeRead(t *testing.T) {
 // The example of docs/format-journal.md.
 func TestBytesOfEntries(t *testing.T) {
 	onStage(t, "", func(s *stage) {
+		s.compactor.Close()
 		s.play("A300 7:U300 / 7:D1 7:P 7:C")
+		s.must((*mover)(s.Journal).Evacuate(s.t.Context(), 1, func(int64) {}), s.writeMark(2), s.Sync())
 		var got []string
 		s.must(s.log.Scan(1, func(r engine.Record, _ engine.Pos) bool { got = append(got, fmt.Sprintf("% x", r.Data)); return true }))
 		s.equal("payloads", strings.Join(got, "\n"), `01 ac 02 41 33 30 30
 12 07 00 ac 02 55 33 30 30
 13 07 01 01
 14 07 02 00 02 01 01 02 01 78
-15 07 02 00 02 01 01 02 01`)
+15 07 02 00 02 01 01 02 01
+61 ac 02 01 00 41 33 30 30
+72 07 00 ac 02 05 01 55 33 30 30
+35 07 00 00 01 02 02
+17 07 01 ac 02`)
 	})
 }
 
@@ -262,7 +280,7 @@ func TestObserverHearsWhatTakesEffect(t *testing.T) {
 		s.must(s.Compact(s.t.Context()), follower.Refresh())
 		s.equal("the writer", writer[:4], heard)
 		s.equal("the writer, of compaction", writer[4:], "[put 4 A4]")
-		s.equal("the follower, overtaken", reader, "[reset put 1 A1 update 1 U1 put 4 A4]")
+		s.equal("the follower, overtaken", reader, "[reset put 4 A4 put 1 A1 update 1 U1]")
 	})
 }
 

@@ -37,7 +37,7 @@ func onStage(t *testing.T, name string, play func(*stage)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := &stage{t: t, disk: simdisk.New()}
-			s.cfg = Config{Kind: format.Journal, Storage: segment.Options{Logger: slog.New(slog.DiscardHandler)}}
+			s.cfg = Config{Kind: format.Journal, Storage: segment.Options{SegmentSize: 64 << 10, Logger: slog.New(slog.DiscardHandler)}}
 			defer func() { s.must(s.Close(), s.disk.Close()) }()
 			s.must(s.start(false))
 			play(s)

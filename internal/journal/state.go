@@ -2,7 +2,6 @@ package journal
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/shale/shale/internal/compact"
@@ -15,8 +14,10 @@ type state struct {
 	ledger compact.Ledger
 
 	// As of the end of the log. These change only under Journal.writeMu too.
-	txs    map[uint64]*txn // undecided
-	latest *txn            // the one that was last asked for, which may not be in txs yet
+	txs txTable // undecided
+	// traces holds the committed transactions whose operations lie in several files or writes, or are
+	// being moved. Compaction keeps their counts up to date, so that a load can tell that they are whole.
+	traces txTable
 	lastTx uint64
 
 	pending []change // absorbed, but not applied
@@ -31,36 +32,12 @@ type state struct {
 	stranded map[uint64][]strandedDelete
 
 	observer Observer
-	loading  bool // so the observer hears of copies too
+	joiner   *joiner // during a load
 	free     []*txn
 }
 
 // A strandedDelete would be reclaimed before its commit. A Put between the two would then outlive it.
 type strandedDelete struct{ id, commitFile uint64 }
-
-// A txn is the operations of a transaction that are in the log, or one operation outside any.
-type txn struct {
-	id       uint64
-	ops      []op
-	unsorted bool
-	counts   []FileCount // also of operations that were moved since
-	copy     bool
-	void     bool   // a count was wrong
-	values   []byte // of the operations, if there is an observer
-	prepare  *preparation
-}
-
-type op struct {
-	piece    // with n as its number in the transaction
-	kind     Kind
-	from, to uint32 // in txn.values
-}
-
-type preparation struct {
-	piece  // with n as the number of operations
-	data   []byte
-	handle *Prepared
-}
 
 // A change is a Prepare, Commit or Abort that waits to be applied.
 type change struct {
@@ -72,45 +49,21 @@ type change struct {
 }
 
 func newState(observer Observer) state {
-	return state{
-		txs: map[uint64]*txn{}, prepared: map[uint64]*txn{}, stranded: map[uint64][]strandedDelete{},
-		observer: observer, loading: true,
-	}
+	return state{prepared: map[uint64]*txn{}, stranded: map[uint64][]strandedDelete{}, observer: observer, joiner: new(joiner)}
 }
 
-// find returns an undecided transaction, or nil.
-func (s *state) find(id uint64) *txn {
-	if s.latest != nil && s.latest.id == id {
-		return s.latest
-	}
-	return s.txs[id]
-}
+// loading reports whether the last load has not ended, or has failed half way.
+func (s *state) loading() bool { return s.joiner != nil }
 
-// enter returns an undecided transaction, which it begins if need be. Most are decided before
-// another is asked for, and never get into the map.
-func (s *state) enter(id uint64) *txn {
-	t := s.find(id)
+// enter returns a transaction of a table, which it adds if need be.
+func (s *state) enter(table *txTable, id uint64) *txn {
+	t := table.find(id)
 	if t == nil {
 		t = s.newTxn(id)
 		s.lastTx = max(s.lastTx, id)
 	}
-	if t != s.latest {
-		if s.latest != nil {
-			s.txs[s.latest.id] = s.latest
-		}
-		s.latest = t
-	}
+	table.keep(t)
 	return t
-}
-
-// undecided returns all undecided transactions, by id.
-func (s *state) undecided() []*txn {
-	all := slices.Collect(maps.Values(s.txs))
-	if s.latest != nil && s.txs[s.latest.id] == nil {
-		all = append(all, s.latest)
-	}
-	slices.SortFunc(all, func(a, b *txn) int { return cmp.Compare(a.id, b.id) })
-	return all
 }
 
 func (s *state) newTxn(id uint64) (t *txn) {
@@ -128,7 +81,7 @@ func (s *state) recycle(t *txn) {
 	const maxFree, maxOps, maxValues = 256, 4096, 64 << 10
 	if n := len(s.free) + 1; t.prepare == nil && n <= maxFree && cap(t.ops)*n <= maxOps && cap(t.values)*n <= maxValues {
 		t.ops, t.counts, t.values = t.ops[:0], t.counts[:0], t.values[:0]
-		t.unsorted, t.copy, t.void = false, false, false
+		t.unsorted, t.copy, t.commit, t.uncounted = false, false, 0, 0
 		s.free = append(s.free, t)
 	}
 }
@@ -138,14 +91,26 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 	p := piece{id: e.id, n: e.n, size: uint32(size), at: at}
 	s.ledger.Add(at.file(), int64(size))
 	switch {
-	case e.kind.isOp() && e.tx == 0:
-		t := s.newTxn(0)
-		s.addOp(t, e, p)
-		s.pending = append(s.pending, change{Commit, t, at.file(), seq, missed})
-	case e.kind.isOp():
-		t := s.enter(e.tx)
+	case e.kind.isOp() && e.tx != 0 && !e.copy:
+		t := s.enter(&s.txs, e.tx)
 		s.addOp(t, e, p)
 		t.counts = addCount(t.counts, at.file(), 1)
+	case e.kind.isOp():
+		if e.tx != 0 {
+			trace := s.enter(&s.traces, e.tx)
+			trace.counts, trace.uncounted = addCount(trace.counts, at.file(), 1), seq
+		}
+		if e.since != 0 && s.loading() {
+			s.release(p)
+			s.joiner.noteCopy(dated{p, e.since}, e.kind)
+			return
+		}
+		t := s.newTxn(0)
+		s.addOp(t, e, p)
+		if t.copy = e.copy; e.since != 0 {
+			t.ops[0].kind, t.ops[0].n = relocate, e.rank
+		}
+		s.pending = append(s.pending, change{Commit, t, at.file(), seq, missed})
 	case e.kind == Mark:
 		s.release(p)
 		s.lastTx = max(s.lastTx, e.tx)
@@ -153,15 +118,34 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 			s.noteID(e.id)
 		}
 	case e.kind == Prepare:
-		s.absorbPrepare(s.enter(e.tx), e, p, seq)
+		s.absorbPrepare(s.enter(&s.txs, e.tx), e, p, seq)
+	case e.moved():
+		s.release(p)
+		s.absorbRecount(s.enter(&s.traces, e.tx), e, at.file())
 	default:
 		s.release(p)
-		s.decide(s.enter(e.tx), e.kind, at.file(), seq)
+		t := s.enter(&s.txs, e.tx)
+		if e.kind == Commit && len(e.earlier) > 0 && e.earlier[0].File != at.file() {
+			trace := s.enter(&s.traces, e.tx)
+			trace.counts, trace.commit = e.counts(nil, at.file()), seq
+		}
+		s.txs.forget(t)
+		s.pending = append(s.pending, change{kind: e.kind, txn: t, file: at.file(), seq: seq})
 	}
 }
 
+// absorbRecount takes in a Commit of compaction's. If all that it counts was written with it, the
+// next step will find that in one place, and needs no trace.
+func (s *state) absorbRecount(trace *txn, e *entry, file uint64) {
+	if len(e.earlier) > 0 {
+		trace.counts, trace.uncounted = e.counts(trace.counts[:0], file), 0
+		return
+	}
+	s.traces.forget(trace)
+	s.recycle(trace)
+}
+
 func (s *state) addOp(t *txn, e *entry, p piece) {
-	t.copy = e.copy
 	if n := len(t.ops); n > 0 && p.n <= t.ops[n-1].n {
 		if moved := t.op(p.n); moved != nil {
 			s.release(moved.piece)
@@ -178,23 +162,6 @@ func (s *state) addOp(t *txn, e *entry, p piece) {
 		t.values = append(t.values, e.data...)
 		o.to = uint32(len(t.values))
 	}
-}
-
-// op returns operation n, if all before it are there and in order.
-func (t *txn) op(n uint32) *op {
-	if uint64(n) < uint64(len(t.ops)) && t.ops[n].n == n {
-		return &t.ops[n]
-	}
-	return nil
-}
-
-// liesAt reports whether the entry at a place is the latest copy of an operation or of the Prepare.
-func (t *txn) liesAt(h head, at place) bool {
-	if h.kind == Prepare {
-		return t.prepare != nil && t.prepare.at == at
-	}
-	o := t.op(h.n)
-	return o != nil && o.at == at
 }
 
 // sort orders the operations of a transaction that compaction has moved. Of two copies that a crash
@@ -225,22 +192,10 @@ func (s *state) absorbPrepare(t *txn, e *entry, p piece, seq uint64) {
 	t.prepare.piece = p
 }
 
-// forget takes a transaction from the undecided ones.
-func (s *state) forget(t *txn) {
-	if len(s.txs) > 0 {
-		delete(s.txs, t.id)
-	}
-	if s.latest == t {
-		s.latest = nil
-	}
-}
-
-func (s *state) decide(t *txn, outcome Kind, file, seq uint64) {
-	s.forget(t)
-	if t.void {
-		outcome = Abort
-	}
-	s.pending = append(s.pending, change{kind: outcome, txn: t, file: file, seq: seq})
+// rollBack ends an undecided transaction without an entry.
+func (s *state) rollBack(t *txn) {
+	s.txs.forget(t)
+	s.applyOutcome(&change{kind: Abort, txn: t})
 }
 
 // applyBefore shows readers the changes of the records before next. It is the one place where
@@ -273,11 +228,11 @@ func (s *state) applyOutcome(c *change) {
 		switch {
 		case c.kind == Abort:
 			s.release(o.piece)
-		case !s.applyOp(o, c.file):
+		case !s.applyOp(o, c):
 			if c.missed != nil {
 				*c.missed = true
 			}
-		case s.observer != nil && (!t.copy || s.loading):
+		case s.observer != nil && (!t.copy || s.loading()):
 			s.observer.Apply(Op{o.kind, o.id, t.values[o.from:o.to:o.to]})
 		}
 	}
@@ -290,8 +245,14 @@ func (s *state) applyOutcome(c *change) {
 }
 
 // applyOp reports whether the operation found its record.
-func (s *state) applyOp(o *op, commitFile uint64) bool {
+func (s *state) applyOp(o *op, c *change) bool {
+	if s.loading() {
+		s.joiner.note(dated{o.piece, c.seq}, o.kind)
+	}
 	switch o.kind {
+	case relocate:
+		s.release(s.index.move(o.piece))
+		return true
 	case Put:
 		s.index.put(o.piece, s.release)
 		s.noteID(o.id)
@@ -304,8 +265,8 @@ func (s *state) applyOp(o *op, commitFile uint64) bool {
 		return false
 	}
 	s.release(o.piece)
-	if file := o.at.file(); file < commitFile {
-		s.stranded[file] = append(s.stranded[file], strandedDelete{o.id, commitFile})
+	if file := o.at.file(); file < c.file {
+		s.stranded[file] = append(s.stranded[file], strandedDelete{o.id, c.file})
 	}
 	return s.index.delete(o.id, s.release)
 }
@@ -314,31 +275,17 @@ func (s *state) release(p piece) { s.ledger.Release(p.at.file(), int64(p.size)) 
 
 func (s *state) noteID(id uint64) { s.highest, s.everUsed = max(s.highest, id), true }
 
-// ultimately calls visit with the pieces that each of the given records will have once all that is
-// pending is applied. The ids are sorted. The pieces are valid only in the call.
-func (s *state) ultimately(ids []uint64, visit func(id uint64, pieces []piece)) {
-	var coming map[uint64][]op
+// fates notes in a map what the changes that are not yet applied do to the records that it has as keys:
+// their last Put or Delete, or else an Update.
+func (s *state) fates(of map[uint64]Kind) {
 	for _, c := range s.pending[s.applied:] {
+		if c.kind != Commit {
+			continue
+		}
 		for _, o := range c.txn.ops {
-			if _, asked := slices.BinarySearch(ids, o.id); asked && c.kind == Commit {
-				if coming == nil {
-					coming = map[uint64][]op{}
-				}
-				coming[o.id] = append(coming[o.id], o)
+			if fate, asked := of[o.id]; asked && (o.kind == Put || o.kind == Delete || o.kind == Update && fate == 0) {
+				of[o.id] = o.kind
 			}
 		}
-	}
-	var pieces []piece
-	for _, id := range ids {
-		pieces = s.index.root.pieces(pieces[:0], id)
-		for _, o := range coming[id] {
-			if o.kind != Update {
-				pieces = pieces[:0]
-			}
-			if o.kind == Put || len(pieces) > 0 {
-				pieces = append(pieces, o.piece)
-			}
-		}
-		visit(id, pieces)
 	}
 }

@@ -106,7 +106,7 @@ func (tx *Tx) end(kind Kind, data []byte) (ticket Ticket, t *txn, err error) {
 		j.addOutcome(b, head{kind: kind, n: tx.ops, tx: tx.id}, together, data)
 		b.grows = b.grows && !tx.urgent
 		ticket, err := j.append(b, nil, false)
-		t = j.find(tx.id)
+		t = j.txs.find(tx.id)
 		return ticket, err
 	})
 	tx.streamed = tx.streamed && err != nil
@@ -117,7 +117,11 @@ func (tx *Tx) end(kind Kind, data []byte) (ticket Ticket, t *txn, err error) {
 // transaction. It needs writeMu, so that compaction moves none of those that it counts meanwhile.
 func (j *Journal) addOutcome(b *batch, h head, together int, data []byte) {
 	e := entry{head: h, together: uint32(together), data: data}
-	if t := j.find(h.tx); t != nil {
+	table := &j.txs
+	if h.copy {
+		table = &j.traces
+	}
+	if t := table.find(h.tx); t != nil {
 		e.earlier = t.counts
 	}
 	b.add(&e)
@@ -176,9 +180,8 @@ func (j *Journal) abandon(id uint64) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if t := j.find(id); t != nil {
-		j.forget(t)
-		j.applyOutcome(&change{kind: Abort, txn: t})
+	if t := j.txs.find(id); t != nil {
+		j.rollBack(t)
 	}
 }
 
@@ -271,7 +274,7 @@ func (p *Prepared) Decide(outcome Kind) error {
 	j, b := p.j, newBatch()
 	defer b.free()
 	ticket, err := j.submit(func() (Ticket, error) {
-		if j.find(p.t.id) != p.t {
+		if j.txs.find(p.t.id) != p.t {
 			return 0, cmp.Or(j.log.Refusal(), ErrTxDone)
 		}
 		b.reset()

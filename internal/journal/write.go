@@ -16,13 +16,15 @@ type batch struct {
 	buf      []byte
 	entries  []staged
 	payloads [][]byte
+	scratch  entry
 	grows    bool // it holds more than deletes and decisions, so it may not use the reserve
 	missed   bool // its one operation found no record
 }
 
 type staged struct {
 	head
-	data, end int // where in buf its data begins, and where it ends
+	data, end int  // where in buf its data begins, and where it ends
+	plain     bool // it has no fields but those of its head
 }
 
 // maxBatch is the size from which a batch is written before more is added to it.
@@ -45,7 +47,7 @@ func (b *batch) reset() {
 
 func (b *batch) add(e *entry) {
 	b.buf = e.appendTo(b.buf)
-	b.entries = append(b.entries, staged{e.head, len(b.buf) - len(e.data), len(b.buf)})
+	b.entries = append(b.entries, staged{e.head, len(b.buf) - len(e.data), len(b.buf), e.since == 0 && len(e.earlier) == 0})
 	b.grows = b.grows || e.kind == Put || e.kind == Update || e.kind == Prepare
 }
 
@@ -156,15 +158,15 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	var e entry
-	from := at.Offset
+	e, from := &b.scratch, at.Offset
 	for i, payload := range b.payloads {
-		s := &b.entries[i]
-		if e.head, e.data = s.head, b.buf[s.data:s.end]; e.kind == Prepare {
+		if s := &b.entries[i]; s.plain {
+			e.head, e.since, e.earlier, e.data = s.head, 0, e.earlier[:0], b.buf[s.data:s.end]
+		} else {
 			e.parse(payload)
 		}
 		size := format.RecordSize(len(payload))
-		j.absorb(&e, seq, placeOf(at), size, missed)
+		j.absorb(e, seq, placeOf(at), size, missed)
 		at.Offset += size
 		seq++
 	}

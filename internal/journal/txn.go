@@ -1,0 +1,106 @@
+package journal
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// A txn is the operations of a transaction that are in the log, or one operation outside any.
+type txn struct {
+	id       uint64
+	ops      []op
+	unsorted bool
+	copy     bool        // it is one operation of compaction's
+	counts   []FileCount // also of operations that were moved since
+	values   []byte      // of the operations, if there is an observer
+	prepare  *preparation
+
+	// A trace has no operations, but counts and these numbers of entries, or 0.
+	commit    uint64 // the Commit that gave it its effect
+	uncounted uint64 // the last copy, if no Commit counts it yet
+}
+
+type op struct {
+	piece    // with n as its number in the transaction
+	kind     Kind
+	from, to uint32 // in txn.values
+}
+
+// relocate is the kind of an op that is a stamped copy. Its n is its rank.
+const relocate Kind = 0
+
+type preparation struct {
+	piece  // with n as the number of operations
+	data   []byte
+	handle *Prepared
+}
+
+// op returns operation n, if all before it are there and in order.
+func (t *txn) op(n uint32) *op {
+	if uint64(n) < uint64(len(t.ops)) && t.ops[n].n == n {
+		return &t.ops[n]
+	}
+	return nil
+}
+
+// liesAt reports whether the entry at a place is the latest copy of an operation or of the Prepare.
+func (t *txn) liesAt(h head, at place) bool {
+	if h.kind == Prepare {
+		return t.prepare != nil && t.prepare.at == at
+	}
+	o := t.op(h.n)
+	return o != nil && o.at == at
+}
+
+// countsFrom deletes the counts of the files before the given one.
+func countsFrom(counts []FileCount, file uint64) []FileCount {
+	return slices.DeleteFunc(counts, func(c FileCount) bool { return c.File < file })
+}
+
+// A txTable holds transactions by id. Most leave it before the next comes, and never get into its map.
+type txTable struct {
+	latest *txn
+	others map[uint64]*txn
+}
+
+// find returns a transaction, or nil.
+func (table *txTable) find(id uint64) *txn {
+	if table.latest != nil && table.latest.id == id {
+		return table.latest
+	}
+	if len(table.others) == 0 {
+		return nil
+	}
+	return table.others[id]
+}
+
+// keep adds t, unless it is there.
+func (table *txTable) keep(t *txn) {
+	if table.latest != t && table.latest != nil {
+		if table.others == nil {
+			table.others = map[uint64]*txn{}
+		}
+		table.others[table.latest.id] = table.latest
+	}
+	table.latest = t
+}
+
+func (table *txTable) forget(t *txn) {
+	if len(table.others) > 0 {
+		delete(table.others, t.id)
+	}
+	if table.latest == t {
+		table.latest = nil
+	}
+}
+
+// all returns the transactions by id.
+func (table *txTable) all() []*txn {
+	all := slices.Collect(maps.Values(table.others))
+	if table.latest != nil && table.others[table.latest.id] == nil {
+		all = append(all, table.latest)
+	}
+	slices.SortFunc(all, func(a, b *txn) int { return cmp.Compare(a.id, b.id) })
+	return all
+}
