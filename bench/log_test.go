@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -36,7 +37,7 @@ func fillLogWith(b *testing.B, l *segment.Log, bytes int, batch [][]byte) (n int
 // closedLog returns the folder of a log of about that many bytes, and the number of its records.
 func closedLog(b *testing.B, bytes int, batch [][]byte) (dir string, n int) {
 	dir = b.TempDir()
-	l, err := segment.Open(dir, unsynced)
+	l, err := segment.Open(dir, segment.Options{})
 	check(b, err)
 	n = fillLogWith(b, l, bytes, batch)
 	check(b, l.Close())
@@ -274,37 +275,40 @@ func BenchmarkLogRecords(b *testing.B) {
 	})
 }
 
-// BenchmarkLogCold opens a log of 256 MiB that is not in the page cache, and then replays it, reads
-// 100 records at random, or appends one.
+// BenchmarkLogCold opens a log of 240 MiB that is not in the page cache, and then replays it, reads
+// 100 records at random, appends one, or appends one and replays.
 func BenchmarkLogCold(b *testing.B) {
-	size := *scale * 256 << 20
-	dir, records := closedLog(b, size, payloads(64, 128))
+	size := *scale * 240 << 20
+	dir, records := closedLog(b, size, payloads(4096, 128))
 	cold := func(name string, bytes int, use func(*segment.Log) error) {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(int64(bytes))
 			for b.Loop() {
 				chill(b, dir)
-				l, err := segment.Open(dir, unsynced)
+				l, err := segment.Open(dir, segment.Options{})
 				check(b, err)
 				check(b, use(l))
 				check(b, l.Close())
 			}
 		})
 	}
-	cold("replay", size, func(l *segment.Log) error { return l.View(1, func(segment.Record) bool { return true }) })
+	replay := func(l *segment.Log) error { return l.View(1, func(segment.Record) bool { return true }) }
+	add := func(l *segment.Log) error { _, err := l.Append(nil); return err }
+	cold("replay", size, replay)
 	cold("get", 0, func(l *segment.Log) (err error) {
 		for i := 0; i < 100 && err == nil; i++ {
 			_, err = l.Get(1 + rand.Uint64N(uint64(records)))
 		}
 		return err
 	})
-	cold("append", 0, func(l *segment.Log) error { _, err := l.Append(nil); return err })
+	cold("append", 0, add)
+	cold("append+replay", size, func(l *segment.Log) error { return errors.Join(add(l), replay(l)) })
 }
 
 // BenchmarkLogOpen opens and closes a log. The time should not grow with the log.
 func BenchmarkLogOpen(b *testing.B) {
 	each(b, "MiB", []int{1, 100, *scale * 1000}, func(b *testing.B, mib int) {
-		dir, _ := closedLog(b, mib<<20, payloads(64, 128))
+		dir, _ := closedLog(b, mib<<20, payloads(4096, 128))
 		for b.Loop() {
 			l, err := segment.Open(dir, segment.Options{})
 			check(b, err)

@@ -50,8 +50,8 @@ func (f *osFile) prepare(pages []byte, use Use) {
 			advise(pages[max(end-HugePage, 0)&^(os.Getpagesize()-1):end], unix.MADV_POPULATE_WRITE)
 		}
 	case Flushes, Writes:
-		// Without readahead, a fault brings in one small page.
-		if advise(f.mapping, unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE); use == Flushes {
+		// Without readahead, a fault brings in one small page. Readers of the older part still need it.
+		if advise(pages[:cap(pages)], unix.MADV_RANDOM, unix.MADV_NOHUGEPAGE); use == Flushes {
 			advise(pages, unix.MADV_POPULATE_WRITE)
 		}
 	}

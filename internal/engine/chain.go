@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
@@ -21,16 +22,32 @@ func (l *Log) chain() chain {
 	return chain{Folder: &l.Folder, atlas: l.atlas, first: l.state.FirstFile, front: l.state.Front, tail: l.tail}
 }
 
-// find returns the extent that holds seq. It tries the file guess first, and then bisects.
-func (c chain) find(seq, guess uint64) (format.Extent, error) {
+// around narrows the search for seq to the files between its neighbours in the cache. It needs mu.
+func (l *Log) around(seq uint64) chain {
+	c, files := l.chain(), l.cache.files
+	i := sort.Search(len(files), func(i int) bool { return seq < files[i].extent.Next })
+	if i > 0 && files[i-1].extent.Next > c.front {
+		c.first, c.front = files[i-1].extent.ID+1, files[i-1].extent.Next
+	}
+	if i < len(files) {
+		c.tail = files[i].extent
+	}
+	return c
+}
+
+// find returns the extent that holds seq. Most files hold equally many records, so it guesses twice
+// by proportion, and only then bisects.
+func (c chain) find(seq uint64) (format.Extent, error) {
 	if seq >= c.tail.First {
 		return c.tail, nil
 	}
 	lo, hi := c.first, c.tail.ID
 	lost := &CorruptError{First: c.front, Last: c.tail.First - 1}
-	for lo < hi {
-		if guess < lo || guess >= hi {
-			guess = lo + (hi-lo)/2
+	for try := 0; lo < hi; try++ {
+		guess := lo + (hi-lo)/2
+		if try < 2 && lost.First <= seq && seq <= lost.Last {
+			share := float64(seq-lost.First) / (float64(lost.Last-lost.First) + 1)
+			guess = min(lo+uint64(share*float64(hi-lo)), hi-1)
 		}
 		e, ok, err := c.describeAny(guess, hi)
 		switch {

@@ -92,7 +92,9 @@ func (l *Log) unpin(files ...*file) {
 type cache struct {
 	files  []*file
 	limit  int
-	latest uint64 // the file that was last loaded; a reader most often wants the next
+	latest uint64 // the file that was last loaded
+	// inOrder says that it followed the one before, so that its reader will hardly come back.
+	inOrder bool
 	// loose counts the mappings that are being made or unmade. Any of them may be of a dead file,
 	// which Windows would refuse to rename.
 	loose atomic.Int32
@@ -103,13 +105,21 @@ func mappedLimit(cfg Config) int {
 	if bits.UintSize == 32 {
 		return 4
 	}
-	return cmp.Or(cfg.MaxMapped, 32)
+	return cmp.Or(cfg.MaxMapped, 256)
 }
 
 func (c *cache) holding(seq uint64) *file {
-	// From the newest, which are the largest and the most read. A search by halves would
-	// mispredict more branches than this saves.
-	for _, f := range slices.Backward(c.files) {
+	// Among a few files, a search by halves mispredicts more branches than it saves.
+	const few = 16
+	files := c.files
+	for len(files) > few {
+		if half := len(files) / 2; seq < files[half].extent.First {
+			files = files[:half]
+		} else {
+			files = files[half:]
+		}
+	}
+	for _, f := range slices.Backward(files) {
 		if seq >= f.extent.First {
 			if seq < f.extent.Next {
 				return f
@@ -152,6 +162,9 @@ func (c *cache) evict(match func(*file) bool) (evicted []*file) {
 // reclaims one can see its readers.
 func (c *cache) evictExcess() []*file {
 	excess := len(c.files) - c.limit
+	if c.inOrder && len(c.files) > 32 {
+		excess = max(excess, 1)
+	}
 	return c.evict(func(f *file) bool {
 		if excess <= 0 || !f.unused() {
 			return false
@@ -201,8 +214,8 @@ func (l *Log) pinSeq(seq uint64) (*file, error) {
 	if f := l.cache.holding(seq); f != nil {
 		return f.pin(), nil
 	}
-	guess := max(l.cache.latest+1, l.state.FirstFile)
-	return l.load(func(c chain) (format.Extent, error) { return c.find(seq, guess) })
+	near := l.around(seq)
+	return l.load(func(chain) (format.Extent, error) { return near.find(seq) })
 }
 
 // pinFile is pinSeq for the file with the given id.
@@ -251,6 +264,7 @@ func (l *Log) load(choose func(chain) (format.Extent, error)) (*file, error) {
 		return twin.pin(), nil
 	}
 	l.cache.insert(f)
+	l.cache.inOrder = e.ID == l.cache.latest+1
 	l.cache.latest = e.ID
 	l.keepTicking()
 	return f.pin(), nil

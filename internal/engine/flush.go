@@ -140,13 +140,17 @@ func (l *Log) joinAndUnlock(next uint64) error {
 	return nil
 }
 
+// scoutEvery is how often a leader yields although it expects nobody. A goroutine keeps its processor
+// through a quick flush, so without an idle one the other writers would never get to join it.
+const scoutEvery = 32
+
 // lead gathers a group and flushes for it. It needs mu, and lets go of it meanwhile.
 func (l *Log) lead() {
 	g := &l.group
 	g.leading = true
-	party, patience := g.party, g.lastTime
+	party, patience, scout := g.party, g.lastTime, g.begun%scoutEvery == 0
 	l.mu.Unlock()
-	g.gather(party, patience)
+	g.gather(party, patience, scout)
 	l.syncMu.Lock()
 	l.mu.Lock()
 	l.flush()
@@ -156,18 +160,23 @@ func (l *Log) lead() {
 }
 
 // gather yields while the writers of the last flush come back. A leader that flushed at once would
-// split them into two groups that take turns, at half the rate.
-func (g *group) gather(party int32, patience time.Duration) {
+// split them into two groups that take turns, at half the rate. A scout also yields while others come.
+func (g *group) gather(party int32, patience time.Duration, scout bool) {
 	const maxIdleYields = 100 // of about 0.1 µs each
 	joined := g.joined.Load()
-	if joined >= party {
+	if joined >= party && !scout {
 		return
 	}
 	start := time.Now()
-	for idle := 0; joined < party && idle < maxIdleYields && time.Since(start) <= patience; idle++ {
+	for idle := 0; joined < party && idle < maxIdleYields || scout && idle == 0; {
 		runtime.Gosched()
 		if now := g.joined.Load(); now != joined {
 			joined, idle = now, 0
+		} else {
+			idle++
+		}
+		if time.Since(start) > patience {
+			return
 		}
 	}
 }

@@ -115,9 +115,9 @@ func (l *Log) ExtentOf(seq uint64) (format.Extent, error) {
 		if f := l.cache.holding(seq); f != nil {
 			return f.extent, nil
 		}
-		chain, before := l.chain(), l.layout()
+		chain, before := l.around(seq), l.layout()
 		l.mu.Unlock()
-		e, err := chain.find(seq, chain.first)
+		e, err := chain.find(seq)
 		l.mu.Lock()
 		if !errors.Is(err, ErrCorrupt) && l.layout() == before || !l.moved(before) {
 			return e, err

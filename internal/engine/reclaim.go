@@ -54,7 +54,7 @@ func (c chain) lastDead() (prev format.Extent, until uint64, err error) {
 	if c.first >= c.tail.ID {
 		return prev, math.MaxUint64, nil
 	}
-	e, err := c.find(c.front, c.first)
+	e, err := c.find(c.front)
 	if damage, ok := errors.AsType[*CorruptError](err); ok {
 		return prev, damage.Last + 1, nil
 	}

@@ -133,7 +133,7 @@ func (l *Log) Reclaimable(seq uint64) bool {
 		return false
 	}
 	if chain.first < chain.tail.ID {
-		e, err := chain.find(seq, chain.first)
+		e, err := chain.find(seq)
 		return err == nil && e.ID > chain.first
 	}
 	size, err := l.FS.Size(l.SegmentPath(chain.tail.ID))
