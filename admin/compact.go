@@ -32,22 +32,20 @@ func Compact(ctx context.Context, dir string, opts Options) (before, after int64
 
 func compact(ctx context.Context, dir string, kind format.Kind, opts Options) error {
 	switch kind {
-	case format.TTL: // A read writes the expiries that are due, which makes those records dead.
+	case format.TTL:
 		s, err := ttl.Open(dir, ttl.Options{})
-		if err == nil {
-			_, err = s.Read(ctx, ttl.Query{Prefix: true, Last: 1})
-			err = errors.Join(err, s.Close())
-		}
 		if err != nil {
 			return err
 		}
-		fallthrough
+		copied := func() (done, all int64) { stats := s.Stats(); return stats.CopiedBytes, stats.LiveBytes }
+		return errors.Join(withProgress(ctx, s.Compact, copied, opts), s.Close())
 	case format.Journal:
 		j, err := journal.Open(dir, journal.Config{Kind: kind, MustExist: true})
 		if err != nil {
 			return err
 		}
-		return errors.Join(compactJournal(ctx, j, opts), j.Close())
+		copied := func() (done, all int64) { stats := j.Stats(); return stats.CopiedBytes, stats.LiveBytes }
+		return errors.Join(withProgress(ctx, j.Compact, copied, opts), j.Close())
 	case format.Queue:
 		q, err := mmapqueue.Open(dir, mmapqueue.Options{})
 		if err != nil {
@@ -62,16 +60,16 @@ func compact(ctx context.Context, dir string, kind format.Kind, opts Options) er
 	return l.Close()
 }
 
-func compactJournal(ctx context.Context, j *journal.Journal, opts Options) error {
+func withProgress(ctx context.Context, compact func(context.Context) error, copied func() (done, all int64), opts Options) error {
 	done := make(chan error, 1)
-	go func() { done <- j.Compact(ctx) }()
+	go func() { done <- compact(ctx) }()
 	for tick := time.Tick(100 * time.Millisecond); ; {
 		select {
 		case err := <-done:
 			return err
 		case <-tick:
-			if stats := j.Stats(); opts.Progress != nil {
-				opts.Progress(min(stats.CopiedBytes, stats.LiveBytes), stats.LiveBytes)
+			if n, all := copied(); opts.Progress != nil {
+				opts.Progress(min(n, all), all)
 			}
 		}
 	}

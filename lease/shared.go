@@ -20,7 +20,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shale/shale/segment"
 	"github.com/shale/shale/ttl"
 )
 
@@ -120,7 +119,7 @@ func (s *shared) report(ctx context.Context, err error) (goOn bool) {
 	}
 	isNews := s.trouble == nil
 	s.trouble = err
-	if isLasting(err) {
+	if ttl.IsLasting(err) {
 		s.q.stop(fmt.Errorf("the backend of queue %q: %w", s.q.opts.Name, err))
 	}
 	s.q.mu.Unlock()
@@ -136,16 +135,6 @@ func (s *shared) report(ctx context.Context, err error) (goOn bool) {
 	case <-time.After(min(s.ttl/20, 250*time.Millisecond)):
 		return true
 	}
-}
-
-// isLasting reports whether it is useless to try again.
-func isLasting(err error) bool {
-	for _, lasting := range [...]error{segment.ErrClosed, segment.ErrFailed, segment.ErrReadOnly, segment.ErrTooLarge, ttl.ErrInvalid} {
-		if errors.Is(err, lasting) {
-			return true
-		}
-	}
-	return false
 }
 
 // outage returns an error if the backend is out of reach.

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
+
+	"github.com/shale/shale/segment"
 )
 
 // A Backend is what a [Node] and a shared lease queue need of a store. [*Store] is one, and
@@ -60,6 +62,14 @@ var (
 	ErrInvalid = errors.New("invalid argument")
 )
 
+// IsLasting reports whether a call to a [Backend] that failed with err would fail again, however
+// much later, so that it is useless to try.
+func IsLasting(err error) bool {
+	return err != nil && slices.ContainsFunc(
+		[]error{ErrInvalid, segment.ErrClosed, segment.ErrFailed, segment.ErrReadOnly, segment.ErrTooLarge},
+		func(lasting error) bool { return errors.Is(err, lasting) })
+}
+
 // MaxTTL is the longest ttl, about 34 years.
 const MaxTTL = (1<<40 - 1) * time.Millisecond
 
@@ -88,9 +98,6 @@ const (
 	WrittenAt
 	// CreatedAt holds if the key's [Entry.Created] is Revision. That of an absent key is 0.
 	CreatedAt
-	// NoneWrittenAfter takes Key as a prefix, and holds if no present key that begins with it has an
-	// [Entry.Revision] above Revision. Keys that were removed since do not count.
-	NoneWrittenAfter
 )
 
 // A Write changes one key.
@@ -121,7 +128,7 @@ const (
 // Validate refuses, with [ErrInvalid], a Txn that no backend takes.
 func (t Txn) Validate() error {
 	for _, c := range t.If {
-		if c.Is < Absent || c.Is > NoneWrittenAfter {
+		if c.Is < Absent || c.Is > CreatedAt {
 			return fmt.Errorf("%w: unknown test %d of key %q", ErrInvalid, c.Is, c.Key)
 		}
 		if c.Key == "" {
@@ -157,27 +164,18 @@ func (w *Write) validate() error {
 	return nil
 }
 
-// A Query selects entries. CreatedBefore and Last narrow the snapshot, never the stream.
+// A Query selects entries.
 type Query struct {
-	Key           string
-	Prefix        bool   // every key that begins with Key, which may then be empty
-	CreatedBefore uint64 // only entries whose Created is below this; 0 is no bound
-	Last          int    // only this many, those created last; 0 is all
+	Key    string
+	Prefix bool // every key that begins with Key, which may then be empty
 }
 
 // Validate refuses, with [ErrInvalid], a Query that no backend takes.
 func (q Query) Validate() error {
-	switch {
-	case q.Key == "" && !q.Prefix:
+	if q.Key == "" && !q.Prefix {
 		return errEmptyKey
-	case q.Last < 0:
-		return fmt.Errorf("%w: Query.Last is %d", ErrInvalid, q.Last)
 	}
 	return nil
-}
-
-func (q Query) covers(key string) bool {
-	return key == q.Key || q.Prefix && strings.HasPrefix(key, q.Key)
 }
 
 // A Snapshot is the answer to a [Query], as of one revision.

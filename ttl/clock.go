@@ -48,5 +48,5 @@ func (now moment) fromWall(deadline int64, ttl time.Duration) instant {
 	if ttl == 0 {
 		return never
 	}
-	return now.instant + min(time.Duration(max(deadline, now.wall)-now.wall), ttl)
+	return now.instant + min(time.Duration(max(deadline, now.wall-int64(MaxTTL))-now.wall), ttl)
 }

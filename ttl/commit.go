@@ -73,7 +73,7 @@ func (s *Store) commit(now moment) error {
 		}
 		d.add(journal.Delete, c.item.id, d.buf)
 	}
-	if err := s.submit(onlyRemoves); err != nil {
+	if err := s.submit(d.ops, onlyRemoves); err != nil {
 		return err
 	}
 	s.revision = revision
@@ -89,9 +89,9 @@ func (c *change) header(revision uint64, now moment) valueHeader {
 	return valueHeader{revision, cmp.Or(c.item.created, revision), c.ttl, now.toWall(c.deadline), c.container}
 }
 
-// submit gives the draft's operations their place in the journal. Urgent ones work on a full disk.
-func (s *Store) submit(urgent bool) error {
-	ticket, err := s.journal.Submit(s.draft.ops, urgent)
+// submit gives operations their place in the journal. Urgent ones work on a full disk.
+func (s *Store) submit(ops []journal.Op, urgent bool) error {
+	ticket, err := s.journal.Submit(ops, urgent)
 	if err == nil {
 		s.ticket = uint64(ticket)
 	}
@@ -157,7 +157,7 @@ func (s *Store) planContainers() {
 	}
 }
 
-// apply makes a change in memory, whether it was just written, loaded, or heard by a follower.
+// apply makes a change in memory, whether it was just written or heard by a follower.
 func (s *Store) apply(c *change, h valueHeader) {
 	it := c.item
 	if c.op.Gone() {

@@ -76,7 +76,7 @@ func (s *Store) reap() {
 	if err = cmp.Or(s.await(ticket), err); errors.Is(err, segment.ErrFailed) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.watchers.each(func(w *Watcher) { w.finish(err, false) }) // They would wait for ever.
+		s.feeds.finish(err) // They would wait for ever.
 	}
 }
 
@@ -116,6 +116,17 @@ func (s *Store) expireAll(now moment) (err error) {
 	return err
 }
 
+// expireInTurns is expireAll for a caller without the lock. Others get it between two batches.
+func (s *Store) expireInTurns(now moment) (err error) {
+	for more := true; more && err == nil; {
+		err = s.update(func(moment) (err error) {
+			more, err = s.expireBatch(now, now.instant)
+			return err
+		})
+	}
+	return err
+}
+
 // overdue reports whether an item should have expired, by its own deadline or with its children.
 func (s *Store) overdue(it *item, now moment) bool {
 	if !it.container {
@@ -132,10 +143,15 @@ func (s *Store) overdue(it *item, now moment) bool {
 func (s *Store) find(key string, now moment) (*item, error) {
 	it := s.index.byKey[key]
 	switch {
-	case it == nil || !s.overdue(it, now):
-		return it, nil
-	case s.follower != nil:
+	case it == nil:
 		return nil, nil
+	case s.follower != nil:
+		if hidden, err := s.follower.hides(it, now); hidden || err != nil {
+			return nil, err
+		}
+		return it, nil
+	case !s.overdue(it, now):
+		return it, nil
 	case it.container:
 		return nil, s.expireAll(now)
 	}

@@ -6,10 +6,12 @@ import (
 	"time"
 )
 
-// The store's records in its journal, as docs/ttl.md specifies them. Id 0 holds the counter. Each
-// key has an even id for its value, and the odd one after it for its latest touch.
+// The store's records in its journal, as docs/ttl.md specifies them. Id 0 holds the counter, and
+// id 1 an empty record if the last writer had a Grace. Each key has an even id for its value, and the
+// odd one after it for its latest touch.
 const (
 	counterID = 0
+	graceID   = 1
 	firstID   = 2
 
 	counterSize     = 17

@@ -2,9 +2,11 @@ package ttl
 
 import (
 	"iter"
+	"maps"
 	"slices"
 	"sort"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -27,52 +29,96 @@ func newItem(key string, id uint64) *item {
 	return &item{key: strings.Clone(key), id: id, deadline: never}
 }
 
+// takeTouch notes a touch that was read, and returns the deadline that the item has with it.
+func (it *item) takeTouch(t touch, now moment) instant {
+	if it.touched = true; t.revision != it.revision {
+		return it.deadline
+	}
+	return now.fromWall(t.deadline, it.ttl)
+}
+
 // An index finds items by key, and walks them in the order of their keys. Only a key's creation
-// pays for the order.
+// and a walk pay for the order.
 type index struct {
 	byKey      map[string]*item
-	pages      []*page // in order; none is empty
+	pages      []bound // in order; none is empty
 	containers int
 	peak       int // the most that byKey has held
 }
 
-// A page is a run of items, in order.
-type page struct{ items []*item }
+// A bound is a page and the least key that may be in it. That of the first page is not looked at.
+type bound struct {
+	key  string
+	page *page
+}
+
+// A page is a run of items. It is sorted only when it is split or walked: a search for a new item's
+// place would wait for memory at each step, where a sort waits for many items at once.
+type page struct {
+	items    []*item
+	unsorted bool
+}
 
 const pageSize = 128
 
-// seek returns the place of the first item that is not before key, which may be a page's end.
-func (x *index) seek(key string) (p, i int) {
-	p = sort.Search(len(x.pages)-1, func(p int) bool { return x.pages[p+1].items[0].key > key })
-	items := x.pages[p].items
-	return p, sort.Search(len(items), func(i int) bool { return items[i].key >= key })
+func (pg *page) sorted() []*item {
+	if pg.unsorted {
+		slices.SortFunc(pg.items, func(a, b *item) int { return strings.Compare(a.key, b.key) })
+		pg.unsorted = false
+	}
+	return pg.items
+}
+
+// newIndex returns the index of items. Of two with one key, byKey holds either.
+func newIndex(items []*item) index {
+	x := index{byKey: make(map[string]*item, len(items)), peak: len(items)}
+	var ordering sync.WaitGroup
+	ordering.Go(func() {
+		for _, it := range items {
+			x.place(it)
+		}
+	})
+	for _, it := range items {
+		if x.byKey[it.key] = it; it.container {
+			x.containers++
+		}
+	}
+	ordering.Wait()
+	return x
+}
+
+// seek returns the page that key belongs in.
+func (x *index) seek(key string) int {
+	return sort.Search(max(len(x.pages)-1, 0), func(p int) bool { return x.pages[p+1].key > key })
 }
 
 func (x *index) insert(it *item) {
-	if x.byKey == nil {
-		x.byKey = map[string]*item{}
-	}
 	x.byKey[it.key] = it
 	x.peak = max(x.peak, len(x.byKey))
+	x.place(it)
+}
+
+// place puts an item in its page.
+func (x *index) place(it *item) {
 	if len(x.pages) == 0 {
 		x.addPage(0, []*item{it})
 		return
 	}
-	p, i := x.seek(it.key)
-	pg := x.pages[p]
-	pg.items, it.page = slices.Insert(pg.items, i, it), pg
+	p := x.seek(it.key)
+	pg := x.pages[p].page
+	pg.items, pg.unsorted, it.page = append(pg.items, it), true, pg
 	if len(pg.items) == pageSize {
-		x.addPage(p+1, slices.Clone(pg.items[pageSize/2:]))
-		pg.items = slices.Clone(pg.items[:pageSize/2])
+		x.addPage(p+1, slices.Clone(pg.sorted()[pageSize/2:]))
+		pg.items = slices.Delete(pg.items, pageSize/2, pageSize)
 	}
 }
 
 func (x *index) addPage(p int, items []*item) {
-	pg := &page{items}
+	pg := &page{items: items}
 	for _, it := range items {
 		it.page = pg
 	}
-	x.pages = slices.Insert(x.pages, p, pg)
+	x.pages = slices.Insert(x.pages, p, bound{items[0].key, pg})
 }
 
 func (x *index) remove(it *item) {
@@ -82,16 +128,14 @@ func (x *index) remove(it *item) {
 		i := slices.Index(pg.items, it)
 		pg.items = shrunk(slices.Delete(pg.items, i, i+1))
 	} else {
-		p, _ := x.seek(it.key)
+		p := x.seek(it.key)
 		x.pages = shrunk(slices.Delete(x.pages, p, p+1))
 	}
 	// A map never gives back its room.
 	if x.peak > 1024 && len(x.byKey) < x.peak/16 {
-		x.peak = len(x.byKey)
-		x.byKey = make(map[string]*item, x.peak)
-		for it := range x.from("", "") {
-			x.byKey[it.key] = it
-		}
+		small := make(map[string]*item, len(x.byKey))
+		maps.Copy(small, x.byKey)
+		x.byKey, x.peak = small, len(small)
 	}
 }
 
@@ -116,11 +160,13 @@ func (x *index) setContainer(it *item, container bool) {
 // from yields the items whose keys begin with prefix, from start on. The index must not change meanwhile.
 func (x *index) from(prefix, start string) iter.Seq[*item] {
 	return func(yield func(*item) bool) {
-		if len(x.pages) == 0 {
-			return
-		}
-		for p, i := x.seek(max(prefix, start)); p < len(x.pages); p, i = p+1, 0 {
-			for _, it := range x.pages[p].items[i:] {
+		start := max(prefix, start)
+		for n, b := range x.pages[x.seek(start):] {
+			items := b.page.sorted()
+			if n == 0 {
+				items = items[sort.Search(len(items), func(i int) bool { return items[i].key >= start }):]
+			}
+			for _, it := range items {
 				if !strings.HasPrefix(it.key, prefix) || !yield(it) {
 					return
 				}

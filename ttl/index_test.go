@@ -12,7 +12,7 @@ import (
 // The store's model has ten keys. This has enough to split pages, and to shrink all that grew.
 func TestIndexAndScheduleThroughGrowthAndDecline(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	var x index
+	x := newIndex(nil)
 	var s schedule
 	want := map[string]*item{}
 	for round, keep := range []int{90, 90, 50, 10, 0, 0, 0, 0, 50} {

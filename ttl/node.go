@@ -107,7 +107,7 @@ func (n *Node) WaitCreated(ctx context.Context) error {
 			return segment.ErrClosed
 		case created:
 			return nil
-		case lasting(failure) || errors.Is(failure, segment.ErrNotFound):
+		case IsLasting(failure) || errors.Is(failure, segment.ErrNotFound):
 			return failure
 		}
 		select {

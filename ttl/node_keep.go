@@ -23,7 +23,7 @@ func (n *Node) run() {
 		}
 		n.report(fmt.Errorf("keep node %q: %w", n.path, err))
 		var retry <-chan time.Time
-		if !lasting(err) {
+		if !IsLasting(err) {
 			retry = time.After(min(n.opts.period()/4, time.Second))
 		}
 		select {
@@ -32,13 +32,6 @@ func (n *Node) run() {
 			return
 		}
 	}
-}
-
-// lasting reports whether the same call would fail again, however much later.
-func lasting(err error) bool {
-	return slices.ContainsFunc(
-		[]error{ErrInvalid, segment.ErrClosed, segment.ErrFailed, segment.ErrReadOnly, segment.ErrTooLarge},
-		func(target error) bool { return errors.Is(err, target) })
 }
 
 // minCreateLimit is the least time that the first write gets, which may have to connect first.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -24,19 +25,37 @@ type Record struct {
 
 // Get returns the key's value. From its deadline on, a key is segment.ErrNotFound.
 func (s *Store) Get(key string) (value []byte, err error) {
-	err = s.readItem(key, func(it *item, _ moment) (err error) {
-		value, _, err = s.fetch(it)
+	var id uint64
+	err = s.readItem(key, func(it *item) (err error) {
+		if id = it.id; s.follower != nil {
+			value, _, err = s.fetch(it)
+		}
 		return err
 	})
-	if err != nil {
+	if err != nil || s.follower != nil {
+		return value, err
+	}
+	// A writer copies without the lock. An id is never given to another key while the store is open,
+	// so if a write has come in between, what it left is as good an answer.
+	ok := true
+	err = s.journal.View(id, func(r journal.Record) {
+		_, _, value, ok = parseValue(r.Data)
+		value = bytes.Clone(value)
+	})
+	switch {
+	case errors.Is(err, segment.ErrNotFound):
+		return nil, noKeyError(key)
+	case err != nil:
 		return nil, err
+	case !ok:
+		return nil, s.errMalformed(id)
 	}
 	return value, nil
 }
 
 // Lookup is Get with the key's revisions and deadline.
 func (s *Store) Lookup(key string) (r Record, err error) {
-	err = s.readItem(key, func(it *item, _ moment) (err error) {
+	err = s.readItem(key, func(it *item) (err error) {
 		r, err = s.record(it)
 		return err
 	})
@@ -48,9 +67,9 @@ func (s *Store) Lookup(key string) (r Record, err error) {
 
 // TimeLeft returns the time until the key expires, or 0 if it has no ttl.
 func (s *Store) TimeLeft(key string) (left time.Duration, err error) {
-	err = s.readItem(key, func(it *item, now moment) error {
+	err = s.readItem(key, func(it *item) error {
 		if left = 0; it.ttl != 0 {
-			left = it.deadline - now.instant
+			left = max(it.deadline-s.clock.now().instant, 1) // A follower can show a key that awaits a Grace.
 		}
 		return nil
 	})
@@ -80,12 +99,14 @@ func (s *Store) List(prefix string) iter.Seq2[Record, error] {
 	}
 }
 
+// pageRecords and pageBytes bound what a listing copies while it holds the lock.
+const pageRecords, pageBytes = 256, 1 << 20
+
 func (s *Store) listPage(prefix, start string) (page []Record, err error) {
-	const maxRecords, maxBytes = 256, 1 << 20
 	err = s.read(func(now moment) error {
-		items, err := s.scan(prefix, start, maxRecords, now)
-		page = nil
-		for size := 0; err == nil && len(page) < len(items) && size < maxBytes; {
+		items, err := s.first(pageRecords, prefix, start, now)
+		page = make([]Record, 0, len(items))
+		for size := 0; err == nil && len(page) < len(items) && size < pageBytes; {
 			var r Record
 			r, err = s.record(items[len(page)])
 			page, size = append(page, r), size+len(r.Value)
@@ -105,22 +126,23 @@ func (s *Store) Children(path string) (names []string, err error) {
 		}
 		prefix += "/"
 	}
-	err = s.read(func(now moment) error {
+	err = s.read(func(now moment) (err error) {
 		names = nil
-		for start := prefix; ; {
-			items, err := s.scan(prefix, start, 1, now)
-			if err != nil || len(items) == 0 {
-				return err
-			}
-			name, _, deeper := strings.Cut(items[0].key[len(prefix):], "/")
-			if start = items[0].key + "\x00"; deeper {
-				start = prefix + name + string('/'+1)
-			}
-			if name != "" {
-				names = append(names, name)
-			}
-			s.need(items[0].ticket)
+		for start, deeper := prefix, true; deeper && err == nil; {
+			deeper = false
+			err = s.scan(prefix, start, now, func(it *item) bool {
+				var name string
+				if name, _, deeper = strings.Cut(it.key[len(prefix):], "/"); deeper {
+					start = prefix + name + string('/'+1) // past all that lies beneath it
+				}
+				if name != "" {
+					names = append(names, name)
+				}
+				s.need(it.ticket)
+				return !deeper
+			})
 		}
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -137,10 +159,7 @@ func (s *Store) Read(ctx context.Context, q Query) (Snapshot, error) {
 // Observe implements [Backend]: it lists and watches without a gap. The Stream is a [*Watcher].
 func (s *Store) Observe(ctx context.Context, q Query) (Snapshot, Stream, error) {
 	var w *Watcher
-	snapshot, err := s.snapshot(ctx, q, func() {
-		w = &Watcher{store: s, query: q}
-		s.enlist(w)
-	})
+	snapshot, err := s.snapshot(ctx, q, func() { w = s.watch(q) })
 	if err != nil {
 		if w != nil {
 			w.abort(err)
@@ -155,154 +174,59 @@ func (s *Store) snapshot(ctx context.Context, q Query, taken func()) (snapshot S
 	if err := cmp.Or(q.Validate(), ctx.Err()); err != nil {
 		return Snapshot{}, err
 	}
-	err = s.read(func(now moment) error {
-		items, err := s.match(q, now)
+	// A large answer is listed first, so that only what changes meanwhile is copied under the lock.
+	var listed []Entry
+	limit := pageRecords
+	look := func(now moment) error {
+		items, err := s.match(q, limit, now)
 		if err != nil {
 			return err
+		} else if len(items) == limit {
+			return errLarge
 		}
-		if q.CreatedBefore != 0 {
-			items = slices.DeleteFunc(items, func(it *item) bool { return it.created >= q.CreatedBefore })
+		snapshot.Revision = s.revision
+		if snapshot.Entries, err = s.entries(items, listed); err == nil {
+			s.need(s.ticket)
+			taken()
 		}
-		slices.SortStableFunc(items, func(a, b *item) int { return cmp.Compare(a.created, b.created) })
-		if q.Last != 0 {
-			items = items[max(0, len(items)-q.Last):]
-		}
-		snapshot = Snapshot{Revision: s.revision, Entries: make([]Entry, len(items))}
-		for i, it := range items {
-			snapshot.Entries[i] = it.entry()
-			if snapshot.Entries[i].Value, _, err = s.fetch(it); err != nil {
-				return err
+		return err
+	}
+	if err = s.read(look); errors.Is(err, errLarge) {
+		for r, err := range s.List(q.Key) {
+			if err = cmp.Or(err, ctx.Err()); err != nil {
+				return Snapshot{}, err
 			}
+			listed = append(listed, r.Entry)
 		}
-		s.need(s.ticket)
-		taken()
-		return nil
-	})
+		limit = math.MaxInt
+		err = s.read(look)
+	}
 	if err != nil {
 		return Snapshot{}, err
 	}
+	slices.SortFunc(snapshot.Entries, func(a, b Entry) int {
+		if a.Created == b.Created {
+			return strings.Compare(a.Key, b.Key)
+		}
+		return cmp.Compare(a.Created, b.Created)
+	})
 	return snapshot, nil
 }
 
-// A reading is the read that holds Store.mu.
-type reading struct {
-	ticket  uint64 // the last write that its answer rests on
-	patient bool   // it may let go of the lock for a flush, and start again
-}
+var errLarge = errors.New("too many to copy under the lock")
 
-// errAgain makes a read start again.
-var errAgain = errors.New("read again")
-
-func (s *Store) need(ticket uint64) { s.reading.ticket = max(s.reading.ticket, ticket) }
-
-// read runs look under the lock, again after errAgain, and returns once its answer is durable.
-func (s *Store) read(look func(now moment) error) error {
-	for patient := true; ; patient = false {
-		s.mu.Lock()
-		s.reading = reading{patient: patient}
-		err := s.catchUp()
-		if err == nil {
-			err = look(s.clock.now())
+// entries returns those of items, with the values in listed where they are current. Both go by key.
+func (s *Store) entries(items []*item, listed []Entry) (entries []Entry, err error) {
+	entries = make([]Entry, len(items))
+	for i, it := range items {
+		for len(listed) > 0 && listed[0].Key < it.key {
+			listed = listed[1:]
 		}
-		ticket := s.reading.ticket
-		s.mu.Unlock()
-		if err = cmp.Or(s.await(ticket), err); !errors.Is(err, errAgain) {
-			return err
+		if entries[i] = it.entry(); len(listed) > 0 && listed[0].Key == it.key && listed[0].Revision == it.revision {
+			entries[i].Value, listed = listed[0].Value, listed[1:]
+		} else if entries[i].Value, _, err = s.fetch(it); err != nil {
+			return nil, err
 		}
 	}
-}
-
-func (s *Store) readItem(key string, look func(*item, moment) error) error {
-	return s.read(func(now moment) error {
-		it, err := s.find(key, now)
-		if it == nil {
-			s.need(s.removal)
-			return cmp.Or(err, errNoKey(key))
-		}
-		s.need(it.ticket)
-		return look(it, now)
-	})
-}
-
-// match returns the items under a query's key or prefix, by key.
-func (s *Store) match(q Query, now moment) ([]*item, error) {
-	if q.Prefix {
-		return s.scan(q.Key, q.Key, len(s.index.byKey), now)
-	}
-	it, err := s.find(q.Key, now)
-	if it == nil {
-		return nil, err
-	}
-	return []*item{it}, nil
-}
-
-// scan returns up to limit items whose keys begin with prefix, from start on.
-func (s *Store) scan(prefix, start string, limit int, now moment) ([]*item, error) {
-	var items []*item
-	for it := range s.index.from(prefix, start) {
-		if !s.overdue(it, now) {
-			if items = append(items, it); len(items) == limit {
-				break
-			}
-		} else if s.follower == nil {
-			if err := s.expireAll(now); err != nil {
-				return nil, err
-			}
-			return s.scan(prefix, start, limit, now)
-		}
-	}
-	s.need(s.removal)
-	return items, nil
-}
-
-func (it *item) entry() Entry { return Entry{Key: it.key, Revision: it.revision, Created: it.created} }
-
-func (s *Store) record(it *item) (Record, error) {
-	r := Record{Entry: it.entry(), TTL: it.ttl, Container: it.container}
-	value, deadline, err := s.fetch(it)
-	if err == nil && it.touched {
-		err = s.view(it, it.id+1, func(data []byte) bool {
-			t, ok := parseTouch(data)
-			if t.revision == it.revision {
-				deadline = t.deadline
-			}
-			return ok
-		})
-	}
-	if r.Value = value; it.ttl != 0 {
-		r.Deadline = time.Unix(0, deadline)
-	}
-	return r, err
-}
-
-// fetch returns a copy of an item's value, and the deadline that was written with it.
-func (s *Store) fetch(it *item) (value []byte, deadline int64, err error) {
-	err = s.view(it, it.id, func(data []byte) bool {
-		h, _, stored, ok := parseValue(data)
-		value, deadline = bytes.Clone(stored), h.deadline
-		return ok
-	})
-	return value, deadline, err
-}
-
-// view shows one of an item's records to parse.
-func (s *Store) view(it *item, id uint64, parse func(data []byte) bool) error {
-	// The journal shows a write once it is durable. A reader first waits for that without the lock,
-	// and then with it, or a key that is written all the time could never be read.
-	if s.reading.patient && s.opts.Storage.Sync == segment.SyncAlways && it.ticket > s.durable.Load() {
-		s.need(s.ticket)
-		return errAgain
-	}
-	if err := s.await(it.ticket); err != nil {
-		return err
-	}
-	heard, ok := s.follower.count(), true
-	err := s.journal.View(id, func(r journal.Record) { ok = parse(r.Data) })
-	switch {
-	case s.follower.count() != heard:
-		return errAgain
-	case err == nil && !ok:
-		return s.errMalformed(id)
-	}
-	return err
+	return entries, nil
 }

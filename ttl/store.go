@@ -19,7 +19,8 @@ type Options struct {
 	// Storage configures the files. A store that is ReadOnly follows its writer.
 	Storage segment.Options
 	// Grace is a time after Open in which no record from before it expires, so that owners can renew
-	// first. It covers those whose deadline passed while the store was closed.
+	// first. It covers those whose deadline passed while the store was closed. A store that is ReadOnly
+	// goes by its writer's.
 	Grace time.Duration
 	// WatchBuffer is how many bytes of events a [Watcher] may fall behind. The default is 32 MiB.
 	WatchBuffer int64
@@ -63,7 +64,7 @@ type Store struct {
 	removal  uint64 // the ticket of the last write that removed a key
 	draft    draft
 	reading  reading
-	watchers watchList
+	feeds    feedSet
 	reaper   reaper
 	follower *follower // nil in a writer
 	stats    Stats
@@ -80,7 +81,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	s := &Store{opts: opts, reaper: reaper{at: never}}
 	cfg := journal.Config{Storage: opts.Storage, Kind: format.TTL, Salvage: opts.Salvage}
 	if opts.Storage.ReadOnly {
-		s.follower = &follower{store: s, stale: true}
+		s.follower = &follower{store: s, hidden: map[string]uint64{}, stale: true}
 		cfg.Observer = s.follower
 	}
 	if s.journal, err = journal.Open(dir, cfg); err != nil {
@@ -102,7 +103,7 @@ func (s *Store) Sync() error { return s.journal.Sync() }
 // Compact returns once all that was dead when it was called is gone from the disk. The store also
 // compacts by itself.
 func (s *Store) Compact(ctx context.Context) error {
-	if err := s.update(func(now moment) error { return s.expireAll(now) }); err != nil {
+	if err := s.expireInTurns(s.clock.now()); err != nil {
 		return err
 	}
 	return s.journal.Compact(ctx)
@@ -112,7 +113,7 @@ func (s *Store) Compact(ctx context.Context) error {
 func (s *Store) Close() error {
 	s.mu.Lock()
 	s.closed = true
-	s.watchers.each(func(w *Watcher) { w.finish(segment.ErrClosed, true) })
+	s.feeds.finish(segment.ErrClosed)
 	s.index, s.schedule, s.draft = index{}, nil, draft{}
 	s.arm()
 	s.mu.Unlock()
@@ -143,7 +144,7 @@ func (s *Store) Stats() Stats {
 	_ = s.catchUp() // The last known state stands; a read reports the cause.
 	j, st := s.journal.Stats(), s.stats
 	st.Records, st.Expiring = len(s.index.byKey), len(s.schedule)
-	st.Watchers, st.Revision = s.watchers.count, s.revision
+	st.Watchers, st.Revision = s.feeds.watchers, s.revision
 	st.LiveBytes, st.DeadBytes, st.WrittenBytes, st.CopiedBytes = j.LiveBytes, j.DeadBytes, j.WrittenBytes, j.CopiedBytes
 	st.Syncs, st.SyncTime = j.Syncs, j.SyncTime
 	return st
@@ -182,4 +183,8 @@ func (s *Store) await(ticket uint64) error {
 	return nil
 }
 
-func errNoKey(key string) error { return fmt.Errorf("key %q: %w", key, segment.ErrNotFound) }
+// A noKeyError is worded only when someone reads it, so that a miss costs no more than a hit.
+type noKeyError string
+
+func (e noKeyError) Error() string { return fmt.Sprintf("key %q: %v", string(e), segment.ErrNotFound) }
+func (e noKeyError) Unwrap() error { return segment.ErrNotFound }

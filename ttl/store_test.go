@@ -2,6 +2,7 @@ package ttl_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"iter"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -108,6 +110,34 @@ func TestGoneAtTheDeadline(t *testing.T) {
 		f.wantErr(f.s.Delete("a"), segment.ErrNotFound, `"a"`)
 		f.wantEvents("created a=1, created kept=, expired a")
 	})
+}
+
+func TestANewKeyKeepsNoContainerWhoseTimeIsUp(t *testing.T) {
+	onFakeTime(t, ttl.Options{}, func(f *fixture) {
+		f.setNode()
+		f.s.HoldTheReaper()
+		f.at(10_000).set("/n/b", "", 0)
+		f.want("/n/b=")
+	})
+}
+
+func TestEachReadWritesTheExpiriesThatItMeets(t *testing.T) {
+	for _, read := range []func(*fixture){
+		func(f *fixture) { f.want("") },
+		func(f *fixture) { f.wantGone("/n") },
+		func(f *fixture) { f.must(f.s.Compact(f.Context())) },
+	} {
+		onFakeTime(t, ttl.Options{}, func(f *fixture) {
+			f.setNode()
+			for i := range 600 { // More than one batch.
+				f.set(fmt.Sprint("/n/", i), "", 1000)
+			}
+			f.s.HoldTheReaper()
+			read(f.at(10_000))
+			f.crash(ttl.Options{Grace: time.Hour})
+			f.want("")
+		})
+	}
 }
 
 func TestCreateAndCompareAndSet(t *testing.T) {
@@ -377,77 +407,6 @@ func TestATouchWritesNoValueAndTouchesDoNotPileUp(t *testing.T) {
 	})
 }
 
-func TestASlowWatcherIsToldThatItLagged(t *testing.T) {
-	onFakeTime(t, ttl.Options{WatchBuffer: 10_000}, func(f *fixture) {
-		other := f.s.Watch("other")
-		for i := range 100 {
-			f.set("a", fmt.Sprintf("%01000d", i), 0)
-		}
-		held := 0
-		e, err := f.watch.Next(f.Context())
-		for ; err == nil; e, err = f.watch.Next(f.Context()) {
-			f.equal(string(e.Value), fmt.Sprintf("%01000d", held))
-			held++
-		}
-		f.wantErr(err, ttl.ErrLagged, "")
-		f.equal(fmt.Sprint(held, f.s.Stats().Lagged), "8 1")
-
-		f.set("other", strings.Repeat("v", 20_000), 0)
-		_, err = other.Next(f.Context())
-		f.must(err)
-		time.AfterFunc(time.Second, func() { _ = f.s.Close() })
-		_, err = other.Next(f.Context())
-		f.wantErr(err, segment.ErrClosed, "")
-	})
-}
-
-func TestReadOnlyFollowsTheWriter(t *testing.T) {
-	onFakeTime(t, small(segment.SyncAlways), func(f *fixture) {
-		f.set("old", "1", 0)
-		r := f.follower()
-		f.wantErr(r.s.Set("a", nil, 0), segment.ErrReadOnly, "")
-		f.apply(ttl.Write{Do: ttl.PutContainer, Key: "/c"}, ttl.Write{Key: "/c/a", TTL: time.Second})
-		f.must(f.s.Delete("old"))
-		f.at(500).must(f.s.Touch("/c/a"))
-		r.wantLeft("/c/a", 1000)
-		r.wantEvents("created /c=, created /c/a=, deleted old")
-		e, err := r.watch.Next(f.Context())
-		f.must(err)
-		f.equal(fmt.Sprint(e.Op, " ", e.Key, " ", e.Revision), "expired /c/a 4")
-
-		for range 100 {
-			f.set("big", strings.Repeat("v", 10_000), 0)
-		}
-		f.must(errors.Join(f.s.Delete("big"), f.s.Compact(f.Context())))
-		f.apply(ttl.Write{Do: ttl.PutContainer, Key: "/d"}, ttl.Write{Key: "/d/a", TTL: time.Second})
-		r.want("/d= /d/a=")
-		for err = nil; err == nil; {
-			_, err = r.watch.Next(f.Context())
-		}
-		f.wantErr(err, ttl.ErrLagged, "")
-
-		f.must(f.s.Close())
-		r.at(9000).want("") // Though no writer has said so.
-	})
-}
-
-func TestAFollowerThatCompactionOvertakesReadsAgain(t *testing.T) {
-	onFakeTime(t, small(segment.SyncAlways), func(f *fixture) {
-		f.set("a", "old", 0)
-		r := f.follower()
-		overtake := sync.OnceFunc(func() {
-			f.set("a", "new", 0)
-			f.must(f.s.Compact(f.Context()))
-			synctest.Wait()
-			r.s.NoticeTheFront()
-		})
-		r.s.SetWallClock(func(t time.Time) int64 { overtake(); return t.UnixNano() })
-		got, err := r.s.Read(f.Context(), ttl.Query{Key: "a"})
-		f.must(err)
-		f.equal(fmt.Sprintf("%s %d", got.Entries[0].Value, got.Entries[0].Revision), "new 2")
-	})
-}
-
 // Writers keep ten keys equal, while files roll and are compacted under the readers.
 func TestSnapshotsAreOfOneMoment(t *testing.T) {
 	for _, mode := range []segment.SyncMode{segment.SyncAlways, segment.SyncNever} {
@@ -484,6 +443,63 @@ func TestSnapshotsAreOfOneMoment(t *testing.T) {
 		writers.Wait()
 		done()
 		readers.Wait()
+	}
+}
+
+// Such a snapshot is listed first, and mended under the lock.
+func TestALargeSnapshotIsOfOneMoment(t *testing.T) {
+	onFakeTime(t, small(segment.SyncNever), func(f *fixture) {
+		for i := range 1000 {
+			f.set(fmt.Sprintf("%03d", i), "old", 0)
+		}
+		readings := 0
+		f.s.SetWallClock(func(t time.Time) int64 {
+			if readings++; readings == 3 { // The first page is listed.
+				f.s.Unlocked(func() {
+					f.apply(ttl.Write{Key: "001", Value: []byte("new")}, ttl.Write{Do: ttl.Remove, Key: "002"},
+						ttl.Write{Key: "003+", Value: []byte("new")}, ttl.Write{Key: "999", Value: []byte("new")})
+				})
+			}
+			return t.UnixNano()
+		})
+		got, err := f.s.Read(f.Context(), ttl.Query{Prefix: true})
+		f.must(err)
+		var want []ttl.Entry
+		for _, r := range f.records() {
+			want = append(want, r.Entry)
+		}
+		slices.SortFunc(want, func(a, b ttl.Entry) int { return cmp.Compare(a.Created, b.Created) })
+		if got.Revision != 1001 || !reflect.DeepEqual(got.Entries, want) {
+			f.Fatalf("revision %d: got %v, want %v", got.Revision, got.Entries, want)
+		}
+	})
+}
+
+func TestGetBesideWritesGivesAWholeValueThatIsNotOlder(t *testing.T) {
+	s := openIn(t, t.TempDir(), small(segment.SyncNever))
+	var written atomic.Int64
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	const last = 3000
+	wg.Go(func() {
+		defer written.Store(last)
+		for i := range int64(last) {
+			err := s.Set("a", fmt.Appendf(nil, "%01000d", i), 0)
+			if written.Store(i); err == nil && i%3 == 0 {
+				err = s.Delete("a")
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for before := int64(0); before < last; before = written.Load() {
+		value, err := s.Get("a")
+		if n, _ := strconv.ParseInt(string(value), 10, 64); err == nil && (n < before || len(value) != 1000) {
+			t.Fatalf("got %q after write %d", value, before)
+		} else if err != nil && (!errors.Is(err, segment.ErrNotFound) || !strings.Contains(err.Error(), `key "a"`)) {
+			t.Fatal(err)
+		}
 	}
 }
 

@@ -2,56 +2,49 @@ package ttl
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/shale/shale/segment"
 )
 
 // A Watcher is the [Stream] of a Store. It shows a change once that is as durable as the store's
-// sync mode makes it. It blocks no writer: one that is more than [Options.WatchBuffer] behind gets
-// the events that it holds, and then [ErrLagged]. A Watcher is safe for concurrent use.
+// sync mode makes it. It blocks no writer: one that is more than [Options.WatchBuffer] behind ends
+// with [ErrLagged]. A Watcher is safe for concurrent use.
 type Watcher struct {
 	store *Store
-	query Query
+	feed  *feed
+	slot  int           // among the feed's watchers; under store.mu
+	ended chan struct{} // closed when end is set
 
-	mu    sync.Mutex // taken after store.mu
-	queue []notice
-	held  int64
-	end   error         // what Next returns once the queue is empty; set under both locks
-	woken chan struct{} // nil while nobody waits
+	mu   sync.Mutex // taken after store.mu
+	next *notice    // nil once the watch has ended
+	end  error      // set under both locks
 }
-
-// A notice is an event on its way. Its value is shared by all the watchers that hold it.
-type notice struct {
-	Event
-	ticket uint64
-}
-
-// size includes the notice itself, twice over for the room that a growing queue leaves.
-func (n *notice) size() int64 { return int64(len(n.Key)+len(n.Value)) + 144 }
 
 // Watch reports each later change to the keys that begin with prefix. A touch is no change.
 // To begin from a listing, use [Store.Observe]. The caller must close the Watcher.
 func (s *Store) Watch(prefix string) *Watcher {
-	w := &Watcher{store: s, query: Query{Key: prefix, Prefix: true}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w.end = s.catchUp(); w.end == nil {
-		s.enlist(w)
+	err := s.catchUp()
+	w := s.watch(Query{Key: prefix, Prefix: true})
+	if err != nil {
+		w.finish(err)
 	}
 	return w
 }
 
-// enlist starts a watch, or ends it if the store will never change again.
-func (s *Store) enlist(w *Watcher) {
+// watch starts a watch, and ends it if the store will never change again. It needs mu.
+func (s *Store) watch(q Query) *Watcher {
+	w := &Watcher{store: s, ended: make(chan struct{})}
+	s.feeds.add(w, q)
 	if err := s.journal.Log().Refusal(); errors.Is(err, segment.ErrFailed) {
-		w.end = err
-	} else {
-		s.watchers.add(w)
+		w.finish(err)
 	}
+	return w
 }
 
 // Next waits for an event. If ctx ends first the Watcher stays usable. Any other error is final.
@@ -61,11 +54,17 @@ func (w *Watcher) Next(ctx context.Context) (Event, error) {
 		if err != nil {
 			return Event{}, err
 		}
-		if woken != nil {
+		switch {
+		case n != nil:
+			if err = w.store.await(n.ticket); err == nil {
+				e := n.Event
+				e.Value = bytes.Clone(e.Value)
+				return e, nil
+			}
+		case w.store.follower != nil:
+			err = w.poll(ctx, woken)
+		default:
 			err = w.wait(ctx, woken)
-		} else if err = w.store.await(n.ticket); err == nil {
-			n.Value = bytes.Clone(n.Value)
-			return n.Event, nil
 		}
 		if err != nil {
 			if !errors.Is(err, ctx.Err()) {
@@ -76,33 +75,51 @@ func (w *Watcher) Next(ctx context.Context) (Event, error) {
 	}
 }
 
-// take returns the first notice, or else a channel that is closed when there is news.
-func (w *Watcher) take() (n notice, woken <-chan struct{}, err error) {
+// take returns the next notice, or else a channel that is closed when there is one.
+func (w *Watcher) take() (n *notice, woken <-chan struct{}, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.queue) == 0 {
-		if w.woken == nil && w.end == nil {
-			w.woken = make(chan struct{})
-		}
-		return n, w.woken, w.end
+	if w.end != nil {
+		return nil, nil, w.end
 	}
-	n, w.queue[0] = w.queue[0], notice{}
-	if w.queue = w.queue[1:]; len(w.queue) == 0 {
-		w.queue = nil
+	if woken = w.feed.whenFilled(w.next); woken != nil {
+		return nil, woken, nil
 	}
-	w.held -= n.size()
+	n, w.next = w.next, w.next.behind.Load()
 	return n, nil, nil
 }
 
+// wait returns when woken is closed or the watch has ended.
 func (w *Watcher) wait(ctx context.Context, woken <-chan struct{}) error {
-	if f := w.store.follower; f != nil {
-		return f.wait(ctx, woken)
-	}
 	select {
 	case <-woken:
-		return nil
+	case <-w.ended:
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+	return nil
+}
+
+// poll is wait in a store that is ReadOnly, where nothing happens unless someone looks.
+func (w *Watcher) poll(ctx context.Context, woken <-chan struct{}) error {
+	s := w.store
+	polling, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		_ = w.wait(polling, woken) // Whatever came first, the polling is over.
+		cancel()
+	}()
+	for failure := error(nil); ; failure = s.journal.Wait(polling) {
+		s.mu.Lock()
+		err := s.catchUp()
+		news := w.end != nil || !w.feed.awaits(woken)
+		s.mu.Unlock()
+		if news {
+			return nil
+		}
+		if err := cmp.Or(err, failure, ctx.Err()); err != nil {
+			return err
+		}
 	}
 }
 
@@ -115,114 +132,26 @@ func (w *Watcher) Close() error {
 func (w *Watcher) abort(err error) {
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
-	w.finish(err, true)
+	w.finish(err)
 }
 
-// finish makes err the answer to Next, at once or after the events that are held. It needs store.mu.
-func (w *Watcher) finish(err error, atOnce bool) {
+// finish makes err the answer to Next, and lets go of the events that were not taken. It needs store.mu.
+func (w *Watcher) finish(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.end == nil {
-		w.store.watchers.remove(w)
+		w.store.feeds.remove(w)
+		close(w.ended)
 	}
-	if w.end = err; atOnce {
-		w.queue, w.held = nil, 0
+	if errors.Is(err, ErrLagged) {
+		w.store.stats.Lagged++
 	}
-	w.wake()
+	w.next, w.end = nil, err
 }
 
-// offer reports whether the watcher had room for n. One event always fits, however large.
-func (w *Watcher) offer(n *notice) bool {
+// offset returns how much of its feed a live watcher has taken.
+func (w *Watcher) offset() int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.queue) > 0 && w.held+n.size() > w.store.opts.WatchBuffer {
-		return false
-	}
-	w.queue = append(w.queue, *n)
-	w.held += n.size()
-	w.wake()
-	return true
-}
-
-func (w *Watcher) wake() {
-	if w.woken != nil {
-		close(w.woken)
-		w.woken = nil
-	}
-}
-
-// A watchList finds a key's watchers in one look-up for each length of prefix that is watched.
-type watchList struct {
-	byKey   map[string][]*Watcher
-	lengths []watchedLength
-	count   int
-}
-
-type watchedLength struct{ length, watchers int }
-
-func (l *watchList) add(w *Watcher) {
-	if l.byKey == nil {
-		l.byKey = map[string][]*Watcher{}
-	}
-	l.byKey[w.query.Key] = append(l.byKey[w.query.Key], w)
-	l.tally(w, +1)
-}
-
-func (l *watchList) remove(w *Watcher) {
-	key := w.query.Key
-	l.byKey[key] = slices.DeleteFunc(l.byKey[key], func(other *Watcher) bool { return other == w })
-	if len(l.byKey[key]) == 0 {
-		delete(l.byKey, key)
-	}
-	l.tally(w, -1)
-}
-
-func (l *watchList) tally(w *Watcher, delta int) {
-	l.count += delta
-	length := len(w.query.Key)
-	i := slices.IndexFunc(l.lengths, func(n watchedLength) bool { return n.length == length })
-	if i < 0 {
-		l.lengths = append(l.lengths, watchedLength{length, delta})
-	} else if l.lengths[i].watchers += delta; l.lengths[i].watchers == 0 {
-		l.lengths = slices.Delete(l.lengths, i, i+1)
-	}
-}
-
-func (l *watchList) each(fn func(*Watcher)) {
-	for _, watchers := range l.byKey {
-		for _, w := range slices.Clone(watchers) {
-			fn(w)
-		}
-	}
-}
-
-// notify queues an event of the latest write. It copies the value, if anyone watches the key.
-func (s *Store) notify(e Event, value []byte) {
-	n := notice{e, s.ticket}
-	copied := false
-	var lagged []*Watcher
-	for _, watched := range s.watchers.lengths {
-		if watched.length > len(e.Key) {
-			continue
-		}
-		for _, w := range s.watchers.byKey[e.Key[:watched.length]] {
-			if !w.query.covers(e.Key) {
-				continue
-			}
-			if !copied {
-				n.Value, copied = bytes.Clone(value), true
-			}
-			if !w.offer(&n) {
-				lagged = append(lagged, w)
-			}
-		}
-	}
-	for _, w := range lagged {
-		s.lag(w)
-	}
-}
-
-func (s *Store) lag(w *Watcher) {
-	w.finish(ErrLagged, false)
-	s.stats.Lagged++
+	return w.next.offset
 }

@@ -85,20 +85,19 @@ func checkSize(writes []Write) error {
 
 // test returns ErrConflict unless c holds.
 func (s *Store) test(c Cond, now moment) error {
-	items, err := s.match(Query{Key: c.Key, Prefix: c.Is == NoneWrittenAfter}, now)
+	it, err := s.find(c.Key, now)
 	if err != nil {
 		return err
 	}
 	var written, created uint64
-	for _, it := range items {
-		written, created = max(written, it.revision), it.created
+	if it != nil {
+		written, created = it.revision, it.created
 	}
 	switch {
 	case c.Is == Absent && written == 0,
 		c.Is == Present && written != 0,
 		c.Is == WrittenAt && written == c.Revision,
-		c.Is == CreatedAt && created == c.Revision,
-		c.Is == NoneWrittenAfter && written <= c.Revision:
+		c.Is == CreatedAt && created == c.Revision:
 		return nil
 	}
 	return fmt.Errorf("key %q: %w", c.Key, ErrConflict)
@@ -106,19 +105,12 @@ func (s *Store) test(c Cond, now moment) error {
 
 // plan makes the writes the draft's changes.
 func (s *Store) plan(writes []Write, now moment) error {
-	// An expiry is a write of its own, and needs the draft, so those that are due go first. The first
-	// key needs no extra look: nothing is planned yet when the second loop finds it.
-	for i := 1; i < len(writes); i++ {
-		if _, err := s.find(writes[i].Key, now); err != nil {
-			return err
-		}
+	if err := s.expireInTheWay(writes, now); err != nil {
+		return err
 	}
 	for i := range writes {
 		w := &writes[i]
-		it, err := s.find(w.Key, now)
-		if err != nil {
-			return err
-		}
+		it := s.index.byKey[w.Key]
 		c := change{op: Changed, item: it, value: w.Value, ttl: w.TTL, deadline: now.after(w.TTL), container: w.Do == PutContainer}
 		switch {
 		case w.Do == Remove && it == nil:
@@ -139,6 +131,20 @@ func (s *Store) plan(writes []Write, now moment) error {
 	return nil
 }
 
+// expireInTheWay expires what is due among the writes' keys and above them: a new key must not keep
+// a container whose time is up. An expiry is a write of its own, so this comes before any planning.
+func (s *Store) expireInTheWay(writes []Write, now moment) (err error) {
+	for i := 0; i < len(writes) && err == nil && s.schedule.next() <= now.instant; i++ {
+		_, err = s.find(writes[i].Key, now)
+		for key := range ancestors(writes[i].Key) {
+			if err == nil {
+				_, err = s.find(key, now)
+			}
+		}
+	}
+	return err
+}
+
 // Delete removes the key, and no key beneath it. It returns segment.ErrNotFound if there is none.
 func (s *Store) Delete(key string) error {
 	return s.updateItem(key, func(it *item, now moment) error {
@@ -157,7 +163,7 @@ func (s *Store) Touch(key string) error {
 		defer s.draft.reset()
 		deadline := now.after(it.ttl)
 		s.draft.add(journal.Put, it.id+1, touch{it.revision, now.toWall(deadline)}.appendTo(s.draft.buf))
-		if err := s.submit(false); err != nil {
+		if err := s.submit(s.draft.ops, false); err != nil {
 			return err
 		}
 		it.touched, it.ticket = true, s.ticket
@@ -186,7 +192,7 @@ func (s *Store) updateItem(key string, write func(*item, moment) error) error {
 		case err != nil:
 			return err
 		case it == nil:
-			return errNoKey(key)
+			return noKeyError(key)
 		}
 		return write(it, now)
 	})

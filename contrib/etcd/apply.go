@@ -82,8 +82,6 @@ func (b *Backend) comparisons(conds []ttl.Cond) []clientv3.Cmp {
 			cmps[i] = clientv3.Compare(clientv3.ModRevision(key), "=", revision)
 		case ttl.CreatedAt:
 			cmps[i] = clientv3.Compare(clientv3.CreateRevision(key), "=", revision)
-		case ttl.NoneWrittenAfter:
-			cmps[i] = clientv3.Compare(clientv3.ModRevision(key).WithPrefix(), "<", revision+1)
 		}
 	}
 	return cmps

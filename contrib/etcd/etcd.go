@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -59,22 +60,12 @@ func (b *Backend) Read(ctx context.Context, q ttl.Query) (ttl.Snapshot, error) {
 	if err := cmp.Or(b.closed(), q.Validate()); err != nil {
 		return ttl.Snapshot{}, err
 	}
-	opts := scope(q)
-	switch {
-	case q.CreatedBefore == 1:
-		// That matches nothing, but to etcd a bound of 0 is none.
-		opts = append(opts, clientv3.WithCountOnly())
-	case q.CreatedBefore > 1:
-		opts = append(opts, clientv3.WithMaxCreateRev(signed(q.CreatedBefore)-1))
-	}
-	opts = append(opts, clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortDescend), clientv3.WithLimit(int64(q.Last)))
-	resp, err := b.client.Get(clientv3.WithRequireLeader(ctx), b.opts.Prefix+q.Key, opts...)
+	resp, err := b.client.Get(clientv3.WithRequireLeader(ctx), b.opts.Prefix+q.Key, scope(q)...)
 	if err != nil {
 		return ttl.Snapshot{}, b.translate(err)
 	}
 	snapshot := ttl.Snapshot{Revision: uint64(resp.Header.Revision)}
-	for i := len(resp.Kvs) - 1; i >= 0; i-- {
-		kv := resp.Kvs[i]
+	for _, kv := range resp.Kvs {
 		snapshot.Entries = append(snapshot.Entries, ttl.Entry{
 			Key:      string(kv.Key[len(b.opts.Prefix):]),
 			Value:    kv.Value,
@@ -82,6 +73,7 @@ func (b *Backend) Read(ctx context.Context, q ttl.Query) (ttl.Snapshot, error) {
 			Created:  uint64(kv.CreateRevision),
 		})
 	}
+	slices.SortFunc(snapshot.Entries, func(a, b ttl.Entry) int { return cmp.Compare(a.Created, b.Created) })
 	return snapshot, nil
 }
 
@@ -93,8 +85,8 @@ func scope(q ttl.Query) []clientv3.OpOption {
 	return nil
 }
 
-// signed returns a revision as etcd takes it, with room to add 1. None that high is ever reached.
-func signed(revision uint64) int64 { return int64(min(revision, math.MaxInt64-1)) }
+// signed returns a revision as etcd takes it. None that high is ever reached.
+func signed(revision uint64) int64 { return int64(min(revision, math.MaxInt64)) }
 
 // closed returns an error once the client is closed. The client itself would try again for seconds.
 func (b *Backend) closed() error {

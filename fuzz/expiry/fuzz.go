@@ -160,7 +160,7 @@ func (r *run) crash() error {
 }
 
 func (r *run) txn() (txn ttl.Txn) {
-	if is := ttl.Test(r.next(16)); is >= ttl.Absent && is <= ttl.NoneWrittenAfter {
+	if is := ttl.Test(r.next(16)); is >= ttl.Absent && is <= ttl.CreatedAt {
 		txn.If = []ttl.Cond{{Key: r.key(), Is: is, Revision: r.model[r.key()].revision}}
 	}
 	for range r.next(5) {

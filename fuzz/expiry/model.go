@@ -41,15 +41,8 @@ func (m model) holds(c ttl.Cond) bool {
 		return present
 	case ttl.WrittenAt:
 		return e.revision == c.Revision
-	case ttl.CreatedAt:
-		return e.created == c.Revision
 	}
-	for key, e := range m {
-		if strings.HasPrefix(key, c.Key) && e.revision > c.Revision {
-			return false
-		}
-	}
-	return true
+	return e.created == c.Revision
 }
 
 func (m model) apply(txn ttl.Txn, revision uint64, now time.Duration) (changed bool, err error) {

@@ -70,8 +70,6 @@ func conditions(e *env) {
 		{"p/a", ttl.WrittenAt, 0, false}, {"p/gone", ttl.WrittenAt, 0, true},
 		{"p/a", ttl.CreatedAt, created, true}, {"p/a", ttl.CreatedAt, written, false},
 		{"p/gone", ttl.CreatedAt, 0, true}, {"p/gone", ttl.CreatedAt, created, false},
-		{"p/", ttl.NoneWrittenAfter, written, true}, {"p/", ttl.NoneWrittenAfter, written - 1, false},
-		{"q/", ttl.NoneWrittenAfter, 0, true},
 	} {
 		value := strconv.Itoa(i)
 		e.apply(e.remove("x"), e.put("y", "", 0))
@@ -95,24 +93,17 @@ func conditions(e *env) {
 }
 
 func queries(e *env) {
-	var created []uint64
 	for _, name := range []string{"q/c", "q/a", "q/\xff", "q/ab"} {
-		created = append(created, e.apply(e.put(name, "1", 0)))
+		e.apply(e.put(name, "1", 0))
 	}
 	e.apply(e.put("q/c", "2", 0), e.put("q", "1", 0), e.put("q0", "1", 0))
 	q := e.key("q/")
 	for query, want := range map[ttl.Query]string{
-		{Key: q, Prefix: true}:                                     "q/c=2 q/a=1 q/\xff=1 q/ab=1",
-		{Key: q, Prefix: true, Last: 9}:                            "q/c=2 q/a=1 q/\xff=1 q/ab=1",
-		{Key: q, Prefix: true, Last: 2}:                            "q/\xff=1 q/ab=1",
-		{Key: q, Prefix: true, CreatedBefore: created[2]}:          "q/c=2 q/a=1",
-		{Key: q, Prefix: true, CreatedBefore: created[2], Last: 1}: "q/a=1",
-		{Key: q, Prefix: true, CreatedBefore: 1}:                   "",
-		{Key: q + "a", Prefix: true}:                               "q/a=1 q/ab=1",
-		{Key: q + "\xff", Prefix: true}:                            "q/\xff=1",
-		{Key: q + "a"}:                                             "q/a=1",
-		{Key: q + "a", CreatedBefore: created[1]}:                  "",
-		{Key: q}: "",
+		{Key: q, Prefix: true}:          "q/c=2 q/a=1 q/\xff=1 q/ab=1",
+		{Key: q + "a", Prefix: true}:    "q/a=1 q/ab=1",
+		{Key: q + "\xff", Prefix: true}: "q/\xff=1",
+		{Key: q + "a"}:                  "q/a=1",
+		{Key: q}:                        "",
 	} {
 		if got := e.show(e.read(query).Entries); got != want {
 			e.Errorf("%+v gave %q, want %q", query, got, want)
@@ -139,8 +130,8 @@ func refusals(e *env) {
 	}
 	_, err := e.b.Read(e.ctx, ttl.Query{})
 	e.wantErr("a Query for the empty key", err, ttl.ErrInvalid)
-	_, _, err = e.b.Observe(e.ctx, ttl.Query{Key: e.root, Last: -1})
-	e.wantErr("a negative Last", err, ttl.ErrInvalid)
+	_, _, err = e.b.Observe(e.ctx, ttl.Query{})
+	e.wantErr("Observe of the empty key", err, ttl.ErrInvalid)
 	ended, cancel := context.WithCancel(e.ctx)
 	cancel()
 	_, err = e.b.Apply(ended, ttl.Txn{Then: []ttl.Write{ok}})
@@ -193,9 +184,8 @@ func noLostUpdate(e *env) {
 }
 
 func events(e *env) {
-	old := e.apply(e.put("p/old", "0", 0))
-	// Neither bound narrows the stream.
-	_, prefix := e.observe(ttl.Query{Key: e.key("p/"), Prefix: true, CreatedBefore: old, Last: 1})
+	e.apply(e.put("p/old", "0", 0))
+	_, prefix := e.observe(ttl.Query{Key: e.key("p/"), Prefix: true})
 	_, exact := e.observe(ttl.Query{Key: e.key("p/a")})
 	e.expectSilence(prefix, e.TTL/20)
 
