@@ -99,6 +99,7 @@ func (l *Log) keepHouse() {
 		f.read = false
 		return !wasRead && f.unused()
 	})
+	l.cache.settle()
 	busy := l.busy
 	if l.busy = false; !busy && len(l.stage.bytes) == 0 {
 		l.stage.bytes = nil

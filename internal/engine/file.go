@@ -1,12 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
-	"math/bits"
-	"slices"
-	"sort"
 	"sync/atomic"
 
 	"github.com/shale/shale/internal/disk"
@@ -86,92 +82,6 @@ func (l *Log) unpin(files ...*file) {
 			l.opts.Logger.Warn("shale: cannot close a file", "dir", l.Dir, "cause", err)
 		}
 	}
-}
-
-// A cache holds the mapped files that take no more records, in order. It is under Log.mu.
-type cache struct {
-	files  []*file
-	limit  int
-	latest uint64 // the file that was last loaded
-	// inOrder says that it followed the one before, so that its reader will hardly come back.
-	inOrder bool
-	// loose counts the mappings that are being made or unmade. Any of them may be of a dead file,
-	// which Windows would refuse to rename.
-	loose atomic.Int32
-}
-
-// mappedLimit keeps a 32-bit process within its address space.
-func mappedLimit(cfg Config) int {
-	if bits.UintSize == 32 {
-		return 4
-	}
-	return cmp.Or(cfg.MaxMapped, 256)
-}
-
-func (c *cache) holding(seq uint64) *file {
-	// Among a few files, a search by halves mispredicts more branches than it saves.
-	const few = 16
-	files := c.files
-	for len(files) > few {
-		if half := len(files) / 2; seq < files[half].extent.First {
-			files = files[:half]
-		} else {
-			files = files[half:]
-		}
-	}
-	for _, f := range slices.Backward(files) {
-		if seq >= f.extent.First {
-			if seq < f.extent.Next {
-				return f
-			}
-			break
-		}
-	}
-	return nil
-}
-
-func (c *cache) index(id uint64) int {
-	return sort.Search(len(c.files), func(i int) bool { return id <= c.files[i].extent.ID })
-}
-
-func (c *cache) withID(id uint64) *file {
-	if i := c.index(id); i < len(c.files) && c.files[i].extent.ID == id {
-		return c.files[i]
-	}
-	return nil
-}
-
-func (c *cache) insert(f *file) { c.files = slices.Insert(c.files, c.index(f.extent.ID), f) }
-
-// evict takes out the files that match. The caller unpins them.
-func (c *cache) evict(match func(*file) bool) (evicted []*file) {
-	c.files = slices.DeleteFunc(c.files, func(f *file) bool {
-		if !match(f) {
-			return false
-		}
-		if evicted = append(evicted, f); f.unused() {
-			f.evictedFrom = c
-			c.loose.Add(1)
-		}
-		return true
-	})
-	return evicted
-}
-
-// evictExcess brings the cache down to its limit. Files that are in use stay, so that whoever
-// reclaims one can see its readers.
-func (c *cache) evictExcess() []*file {
-	excess := len(c.files) - c.limit
-	if c.inOrder && len(c.files) > 32 {
-		excess = max(excess, 1)
-	}
-	return c.evict(func(f *file) bool {
-		if excess <= 0 || !f.unused() {
-			return false
-		}
-		excess--
-		return true
-	})
 }
 
 // A view is a pinned file, with its extent as of one moment.
@@ -264,8 +174,7 @@ func (l *Log) load(choose func(chain) (format.Extent, error)) (*file, error) {
 		return twin.pin(), nil
 	}
 	l.cache.insert(f)
-	l.cache.inOrder = e.ID == l.cache.latest+1
-	l.cache.latest = e.ID
+	l.cache.missed(e.ID)
 	l.keepTicking()
 	return f.pin(), nil
 }

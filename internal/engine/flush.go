@@ -68,7 +68,13 @@ func (l *Log) StartSync() {
 // WaitDurable returns once seq is durable, and starts a flush if none is under way.
 func (l *Log) WaitDurable(ctx context.Context, seq uint64) error {
 	if l.opts.ReadOnly {
-		return l.poll(ctx, func() (bool, error) { return seq < l.durable(), nil })
+		return l.poll(ctx, func() (bool, error) {
+			if seq < min(l.durable(), l.state.Front) {
+				// The mark may have stepped over it, in a manifest that its writer has yet to flush.
+				return true, l.manifest.Flush()
+			}
+			return seq < l.durable(), nil
+		})
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

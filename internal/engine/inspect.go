@@ -107,7 +107,6 @@ type Leaf struct {
 func Assemble(d folder.Folder, state format.Manifest, files map[uint64]*Leaf) *Log {
 	l := &Log{Folder: d, cfg: Config{Kind: d.ID.Kind}, cut: new(cut), refusal: ErrReadOnly, frozen: true}
 	l.opts, _ = Options{ReadOnly: true}.Resolve() // They make sense.
-	l.cache.limit = mappedLimit(l.cfg)
 	l.state, l.tail, l.atlas = state, state.Mark, files
 	return l
 }

@@ -13,7 +13,7 @@ import (
 // Open opens the store in dir, which it creates if need be, and recovers it.
 func Open(dir string, opts Options, cfg Config) (*Log, error) {
 	l := &Log{cfg: cfg, cut: new(cut)}
-	l.cache.limit = mappedLimit(cfg)
+	l.cache.limit = cfg.MaxMapped
 	defer l.AwaitLogger()
 	if err := l.open(dir, opts); err != nil {
 		return nil, fmt.Errorf("open %v %q: %w", cfg.Kind, dir, errors.Join(err, l.release()))

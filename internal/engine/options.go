@@ -57,7 +57,7 @@ type Config struct {
 	MustExist bool
 	// Quota bounds the size of the manifest and the segment files together; 0 is no bound.
 	Quota int64
-	// MaxMapped is how many files stay mapped for readers; 0 is a default that suits a log.
+	// MaxMapped bounds the files that stay mapped for readers; 0 is a default that suits a log.
 	MaxMapped int
 	// Create, if set, makes the files that a new store has beside its log. It runs under the lock and
 	// before the manifest exists, so it may run again after a crash, and a store that lacks them is damaged.

@@ -79,8 +79,8 @@ func TestMemoryDoesNotGrowWithTheBacklog(t *testing.T) {
 	dir := crashtest.TempDir(t)
 	l := open(t, dir, options(segment.SyncNever))
 	wantFew := func(when string) {
-		// The cache holds 32, beside the tail, the spare, the manifest and those on their way out.
-		if u := crashtest.Measure(dir); u.Mappings > 40 || u.Descriptors > 40 {
+		// The cache holds 32 and one more for 8 misses, beside the tail, the spare, the manifest and those on their way out.
+		if u := crashtest.Measure(dir); u.Mappings > 56 || u.Descriptors > 56 {
 			t.Fatalf("%s: %+v", when, u)
 		}
 	}
