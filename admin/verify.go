@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/upkeep"
@@ -19,9 +18,12 @@ type Report struct {
 
 // add adds the problems that the report does not have yet.
 func (r *Report) add(problems []upkeep.Problem) {
-	earlier := r.Problems
+	earlier := map[Problem]bool{}
+	for _, p := range r.Problems {
+		earlier[p] = true
+	}
 	for _, found := range problems {
-		if p := (Problem{filepath.Base(found.File), found.Offset, found.What, Range{found.First, found.Last}}); !slices.Contains(earlier, p) {
+		if p := (Problem{filepath.Base(found.File), found.Offset, found.What, Range{found.First, found.Last}}); !earlier[p] {
 			r.Problems = append(r.Problems, p)
 		}
 	}

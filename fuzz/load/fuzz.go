@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/shale/shale/admin"
-	"github.com/shale/shale/cmd/shale/dump"
+	"github.com/shale/shale/internal/dump"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/internal/storetest"
 )

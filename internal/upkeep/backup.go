@@ -83,7 +83,7 @@ func (b *backup) try(ctx context.Context) (intact bool, err error) {
 	}
 	todo, err := b.plan(m)
 	if err == nil {
-		err = inParallel(ctx, len(todo), maxWorkers, func(i int) error { return b.copy(m, todo[i]) })
+		err = inParallel(ctx, len(todo), maxWorkers, func(i int) error { return b.copy(ctx, m, todo[i]) })
 	}
 	for _, r := range todo {
 		r.release()
@@ -132,7 +132,7 @@ func (b *backup) plan(m *engine.Moment) (todo []*replica, err error) {
 	return todo, err
 }
 
-func (b *backup) copy(m *engine.Moment, r *replica) (err error) {
+func (b *backup) copy(ctx context.Context, m *engine.Moment, r *replica) (err error) {
 	if r.source == nil {
 		if r.source, err = m.Map(r.ID); errors.Is(err, fs.ErrNotExist) {
 			return b.blame(m, r)
@@ -153,10 +153,9 @@ func (b *backup) copy(m *engine.Moment, r *replica) (err error) {
 		return err
 	}
 	r.made = true
-	target.Prepare(0, len(data), disk.Burst)
-	if folder.CopyPages(target.Bytes(), data) != nil {
+	if copyPieces(target, r.source) != nil {
 		err = folder.ExplainWriteFault(b.to.FS, path)
-	} else if r.intact = r.Salt != 0 && intact(&b.to, target.Bytes(), r.Extent); !r.intact {
+	} else if r.intact = r.Salt != 0 && intact(ctx, &b.to, target, r.Extent); !r.intact {
 		err = b.blame(m, r)
 	}
 	if r.release(); err == nil {
@@ -164,6 +163,22 @@ func (b *backup) copy(m *engine.Moment, r *replica) (err error) {
 	}
 	b.meter.add(len(data))
 	return errors.Join(err, target.Close())
+}
+
+// copyPieces fills target from the start of source.
+func copyPieces(target, source disk.File) error {
+	for from, size := 0, len(target.Bytes()); from < size; from += pieceSize {
+		to := min(from+pieceSize, size)
+		target.Prepare(from, to, disk.Burst)
+		if err := folder.CopyPages(target.Bytes()[from:to], source.Bytes()[from:to]); err != nil {
+			return err
+		}
+		if size > pieceSize {
+			source.Prepare(from, to, disk.Idle)
+			target.Prepare(from, to, disk.Idle)
+		}
+	}
+	return nil
 }
 
 // blame returns errOvertaken if what is wrong with a file is the writer's doing, and nil for damage.

@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
@@ -40,7 +39,7 @@ func Check(ctx context.Context, l *engine.Log, progress Progress) ([]Problem, er
 	err = inParallel(ctx, len(sound), min(runtime.GOMAXPROCS(0), maxWorkers), func(i int) error {
 		e, ok, err := m.Describe(m.FirstFile + uint64(i))
 		if ok && e.Next > from {
-			ok, err = holds(l, m, e, &meter)
+			ok, err = holds(ctx, l, m, e, &meter)
 		}
 		if ok {
 			sound[i] = e
@@ -66,38 +65,13 @@ func Check(ctx context.Context, l *engine.Log, progress Progress) ([]Problem, er
 }
 
 // holds reports whether the file that e describes is there, and intact.
-func holds(l *engine.Log, m *engine.Moment, e format.Extent, meter *meter) (bool, error) {
+func holds(ctx context.Context, l *engine.Log, m *engine.Moment, e format.Extent, meter *meter) (bool, error) {
 	f, err := m.Map(e.ID)
 	if err != nil {
 		return false, folder.UnlessAbsent(err)
 	}
 	defer meter.add(len(f.Bytes()))
-	return intact(&l.Folder, f.Bytes(), e), f.Close()
-}
-
-// intact reports whether data has the header and all the records of the file that e describes.
-func intact(d *folder.Folder, data []byte, e format.Extent) (ok bool) {
-	fault := disk.Guard(data, func() {
-		if len(data) < e.End {
-			return
-		}
-		h := d.ParseHead((*[format.Start]byte)(data), e.ID)
-		ok = h.Begins(e) && h.Prev.Next == e.First && (!h.Sealed || h.Seal.Next >= e.Next) &&
-			(e.End == format.Start || allRecords(data[:e.End], e))
-	})
-	return ok && fault == nil
-}
-
-func allRecords(data []byte, e format.Extent) bool {
-	off := format.Start
-	for ordinal := range uint32(e.Next - e.First) {
-		h, ok := format.ParseRecord(data, off, e.Salt)
-		if !ok || h.Ordinal != ordinal || !h.Known() || format.Sum(h.Payload(data, off)) != h.Sum {
-			return false
-		}
-		off += h.Size()
-	}
-	return true
+	return intact(ctx, &l.Folder, f, e), f.Close()
 }
 
 // A checker names the damage in the files that were not intact.

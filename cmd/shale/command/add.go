@@ -1,7 +1,6 @@
 package command
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -28,7 +27,7 @@ it has arrived, and all are on the device when the command succeeds.`,
 			if err != nil {
 				return err
 			}
-			err = add(cmd.Context(), q, newSplitter(cmd.InOrStdin(), separator(null)))
+			err = add(q, newSplitter(newInput(cmd, nil), separator(null)))
 			return errors.Join(err, q.Close())
 		},
 	}
@@ -37,30 +36,17 @@ it has arrived, and all are on the device when the command succeeds.`,
 }
 
 // add does not wait for each sync, so that the input is read while the device works.
-func add(ctx context.Context, q *mmapqueue.Queue, input *splitter) error {
-	type arrival struct {
-		items [][]byte
-		err   error
-	}
-	arrived := make(chan arrival, 1)
+func add(q *mmapqueue.Queue, input *splitter) error {
 	for added := 0; ; {
-		go func() { // A read cannot be interrupted.
-			items, err := input.next()
-			arrived <- arrival{items, err}
-		}()
-		var a arrival
-		select {
-		case a = <-arrived:
-		case <-ctx.Done():
-			return ctx.Err()
+		items, readErr := input.next()
+		_, err := q.AddAsync(items...)
+		if err == nil {
+			added, err = added+len(items), readErr
 		}
-		if _, err := q.AddAsync(a.items...); err != nil {
-			a.items, a.err = nil, err
-		}
-		if added += len(a.items); errors.Is(a.err, io.EOF) {
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if a.err != nil {
-			return fmt.Errorf("after %d items: %w", added, a.err)
+		} else if err != nil {
+			return fmt.Errorf("after %d items: %w", added, err)
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shale/shale/cmd/shale/dump"
 	"github.com/shale/shale/internal/contents"
+	"github.com/shale/shale/internal/dump"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/upkeep"

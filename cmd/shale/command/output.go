@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shale/shale/admin"
-	"github.com/shale/shale/cmd/shale/dump"
+	"github.com/shale/shale/internal/dump"
 )
 
 func printable(text string) string { return string(appendPrintable(nil, []byte(text))) }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -108,10 +109,8 @@ func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Consumer) (damaged erro
 	t.out, t.terminal = cmd.OutOrStdout(), isTerminal(cmd.OutOrStdout())
 	// What is written but not yet removed comes again after a crash, so a pipe gets small batches.
 	limit := mmapqueue.Limit{Bytes: 32 << 10}
-	if f, ok := t.out.(*os.File); ok {
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
-			t.file, limit.Bytes = f, 4<<20
-		}
+	if t.file, _ = regularFile(t.out); t.file != nil {
+		limit.Bytes = 4 << 20
 	}
 	patience, expire := context.WithCancel(cmd.Context())
 	defer expire()
@@ -184,7 +183,7 @@ func (t *taker) format(items []mmapqueue.Item) error {
 		case t.terminal:
 			t.text = appendPrintable(t.text, item.Data)
 		case t.force || bytes.IndexByte(item.Data, end) < 0:
-			t.text = append(t.text, item.Data...)
+			t.text = append(slices.Grow(t.text, len(item.Data)+1), item.Data...)
 		case t.null:
 			return fmt.Errorf("item %d holds a NUL and would be read as several: use --force", item.Seq)
 		default:

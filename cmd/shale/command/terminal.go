@@ -1,9 +1,11 @@
 package command
 
 import (
+	"encoding/binary"
 	"io"
 	"os"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/segmentio/encoding/ascii"
@@ -20,29 +22,42 @@ func appendPrintable(text, data []byte) []byte {
 	if ascii.ValidPrint(data) {
 		return append(text, data...)
 	}
-	for len(data) > 0 {
-		r, size := utf8.DecodeRune(data)
-		if r == '\t' || strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			text = append(text, data[:size]...)
-		} else if size == 1 {
-			text = append(text, escapedBytes[data[0]]...)
-		} else {
-			text = append(text, escaped(data[:size])...)
+	for i := 0; i < len(data); {
+		// One test that is seldom true for binary data, where a test of each byte would be mispredicted.
+		if i+1 < len(data) && binary.BigEndian.Uint16(data[i:])&0xC0C0 == 0xC080 {
+			if r, size := utf8.DecodeRune(data[i:]); size > 1 {
+				text, i = appendRune(text, r), i+size
+				continue
+			}
 		}
-		data = data[size:]
+		b := &shownBytes[data[i]]
+		text, i = binary.LittleEndian.AppendUint32(text, b.text)[:len(text)+b.size], i+1
 	}
 	return text
 }
 
-func escaped(data []byte) string {
-	quoted := strconv.Quote(string(data))
-	return quoted[1 : len(quoted)-1]
+func appendRune(text []byte, r rune) []byte {
+	if strconv.IsGraphic(r) {
+		return utf8.AppendRune(text, r)
+	}
+	var buf [len(`'\U0010ffff'`)]byte
+	quoted := strconv.AppendQuoteRune(buf[:0], r)
+	return append(text, quoted[1:len(quoted)-1]...)
 }
 
-// escapedBytes spares binary data an allocation for each byte.
-var escapedBytes = func() (all [256]string) {
+// A shownByte is the one to four characters for a byte that is no part of a longer rune.
+type shownByte struct {
+	text uint32
+	size int
+}
+
+var shownBytes = func() (all [256]shownByte) {
 	for c := range all {
-		all[c] = escaped([]byte{byte(c)})
+		shown := string([]byte{byte(c)})
+		if c != '\t' && !ascii.ValidPrintString(shown) {
+			shown = strings.Trim(strconv.Quote(shown), `"`)
+		}
+		all[c] = shownByte{binary.LittleEndian.Uint32([]byte(shown + "   ")), len(shown)}
 	}
 	return all
 }()

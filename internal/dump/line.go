@@ -29,16 +29,13 @@ var kinds = [...]string{format.Log: "log", format.Queue: "queue", format.Journal
 
 // A line is one JSON object. Numbers that can pass 2^53 are strings, since jq and JavaScript would round them.
 type line struct {
-	Type contents.Type `json:"type"`
+	subject
 
 	Dump int    `json:"dump,omitempty"`
 	Kind string `json:"kind,omitempty"`
 	Raw  bool   `json:"raw,omitempty"`
 
-	Seq  number  `json:"seq,omitempty"`
-	Next number  `json:"next,omitempty"`
-	Tx   number  `json:"tx,omitempty"`
-	ID   *number `json:"id,omitempty"`
+	Next number `json:"next,omitempty"`
 
 	File   uint64  `json:"file,omitempty"`
 	Offset int     `json:"offset,omitempty"`
@@ -57,11 +54,29 @@ type line struct {
 	Refused number `json:"refused,omitempty"`
 	Spans   []span `json:"spans,omitempty"`
 
+	payload
+
+	Lines *int64 `json:"lines,omitempty"` // between the first and the last
+}
+
+// A shortLine is all that most lines need. It is encoded in half the time, since each field that is
+// left out has its cost.
+type shortLine struct {
+	subject
+	payload
+}
+
+type subject struct {
+	Type contents.Type `json:"type"`
+	Seq  number        `json:"seq,omitempty"`
+	Tx   number        `json:"tx,omitempty"`
+	ID   *number       `json:"id,omitempty"`
+}
+
+type payload struct {
 	Text   *string `json:"text,omitempty"`
 	Base64 []byte  `json:"base64,omitempty"`
 	Size   *int    `json:"size,omitempty"` // where the payload is left out
-
-	Lines *int64 `json:"lines,omitempty"` // between the first and the last
 }
 
 type count struct {
@@ -101,14 +116,24 @@ func encodeBytes(data []byte) (text *string, base64 []byte) {
 	return nil, data
 }
 
-func (l *line) fill(it *contents.Item, payloads bool) {
-	*l = line{
-		Type: it.Type, Seq: number(it.Seq), Next: number(it.Next), Tx: number(it.Tx),
-		File: it.At.File, Offset: it.At.Offset, Copy: it.Copy,
-		Revision: number(it.Revision), Created: number(it.Created), Container: it.Container,
-	}
+func shortLineOf(it *contents.Item, payloads bool) shortLine {
+	l := shortLine{subject: subject{Type: it.Type, Seq: number(it.Seq), Tx: number(it.Tx)}}
 	if it.Type.HasID() {
 		l.ID = new(number(it.ID))
+	}
+	if it.Type.HasData() && payloads {
+		l.Text, l.Base64 = encodeBytes(it.Data)
+	} else if it.Type.HasData() {
+		l.Size = new(len(it.Data))
+	}
+	return l
+}
+
+func (l *line) fill(it *contents.Item, short shortLine) {
+	*l = line{
+		subject: short.subject, payload: short.payload, Next: number(it.Next),
+		File: it.At.File, Offset: it.At.Offset, Copy: it.Copy,
+		Revision: number(it.Revision), Created: number(it.Created), Container: it.Container,
 	}
 	for _, c := range it.Counts {
 		l.Counts = append(l.Counts, count(c))
@@ -124,11 +149,6 @@ func (l *line) fill(it *contents.Item, payloads bool) {
 		for _, s := range it.Ledger.Spans {
 			l.Spans = append(l.Spans, span{number(s.Next), s.From, s.To})
 		}
-	}
-	if it.Type.HasData() && payloads {
-		l.Text, l.Base64 = encodeBytes(it.Data)
-	} else if it.Type.HasData() {
-		l.Size = new(len(it.Data))
 	}
 }
 

@@ -1,9 +1,8 @@
 package dump
 
 import (
-	"fmt"
+	"encoding/hex"
 	"io"
-	"slices"
 	"unicode/utf16"
 
 	"github.com/segmentio/encoding/ascii"
@@ -19,31 +18,35 @@ type Writer struct {
 	NoPayloads, Raw bool
 
 	line  line
+	short shortLine
 	buf   []byte
 	lines int64
 }
 
 // Begin writes the first line.
 func (w *Writer) Begin(head contents.Head) error {
-	w.line = line{Type: typeStore, Dump: version, Kind: kinds[head.Kind], Revision: number(head.Revision), Raw: w.Raw}
-	return w.write()
+	w.line = line{subject: subject{Type: typeStore}, Dump: version, Kind: kinds[head.Kind], Revision: number(head.Revision), Raw: w.Raw}
+	return w.write(&w.line)
 }
 
 // Item is a contents.Emit.
 func (w *Writer) Item(it *contents.Item) error {
-	w.line.fill(it, !w.NoPayloads)
 	w.lines++
-	return w.write()
+	if w.short = shortLineOf(it, !w.NoPayloads); !w.Raw && it.Type.HasData() && it.Type != contents.Key {
+		return w.write(&w.short)
+	}
+	w.line.fill(it, w.short)
+	return w.write(&w.line)
 }
 
 // End writes the last line, without which a dump does not load.
 func (w *Writer) End() error {
-	w.line = line{Type: typeEnd, Lines: &w.lines}
-	return w.write()
+	w.line = line{subject: subject{Type: typeEnd}, Lines: &w.lines}
+	return w.write(&w.line)
 }
 
-func (w *Writer) write() (err error) {
-	if w.buf, err = json.Append(w.buf[:0], &w.line, 0); err != nil {
+func (w *Writer) write(line any) (err error) {
+	if w.buf, err = json.Append(w.buf[:0], line, 0); err != nil {
 		return err
 	}
 	w.buf = append(ASCII(w.buf), '\n')
@@ -54,24 +57,19 @@ func (w *Writer) write() (err error) {
 // ASCII escapes all in a JSON text that is not printable ASCII. No code page can then spoil it, and no
 // terminal can take a part of it for a command.
 func ASCII(text []byte) []byte {
-	if ascii.ValidPrint(text) { // Many times quicker than the search.
+	if ascii.ValidPrint(text) { // Many times quicker than the loop.
 		return text
 	}
-	first := slices.IndexFunc(text, func(c byte) bool { return c > '~' })
-	if first < 0 {
-		return text
-	}
-	rest := string(text[first:])
-	text = text[:first]
-	for _, r := range rest {
+	escaped := make([]byte, 0, 2*len(text))
+	for _, r := range string(text) {
 		if r <= '~' {
-			text = append(text, byte(r))
+			escaped = append(escaped, byte(r))
 			continue
 		}
 		var units [2]uint16
 		for _, unit := range utf16.AppendRune(units[:0], r) {
-			text = fmt.Appendf(text, `\u%04x`, unit)
+			escaped = hex.AppendEncode(append(escaped, `\u`...), []byte{byte(unit >> 8), byte(unit)})
 		}
 	}
-	return text
+	return escaped
 }

@@ -29,6 +29,7 @@ const maxLine = min(7*engine.MaxBytes, math.MaxInt)
 func Load(ctx context.Context, dir string, dump io.Reader) (kind format.Kind, err error) {
 	r := reader{ctx: ctx, lines: bufio.NewScanner(transform.NewReader(dump, unicode.BOMOverride(transform.Nop)))}
 	r.lines.Buffer(make([]byte, 256<<10), maxLine)
+	r.lines.Split(r.splitLine)
 	err = upkeep.Create(dir, func(draft string) error {
 		head, err := r.head()
 		if kind = head.Kind; err == nil {
@@ -47,6 +48,21 @@ type reader struct {
 	lines  *bufio.Scanner
 	number int64
 	line   line
+	// searched is how much of the next line is known to lack its end.
+	searched int
+}
+
+// splitLine is bufio.ScanLines, which alone would search a long line from its start after each read.
+func (r *reader) splitLine(data []byte, atEOF bool) (int, []byte, error) {
+	if !atEOF && r.searched > 0 && bytes.IndexByte(data[r.searched:], '\n') < 0 {
+		r.searched = len(data)
+		return 0, nil, nil
+	}
+	advance, line, err := bufio.ScanLines(data, atEOF)
+	if r.searched = 0; advance == 0 {
+		r.searched = len(data)
+	}
+	return advance, line, err
 }
 
 // next decodes the next line that is not blank, or returns io.EOF.
