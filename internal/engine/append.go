@@ -80,7 +80,13 @@ func errTooLarge(length int64, records int) error {
 }
 
 func (l *Log) append(b *batch) (first uint64, at Pos, err error) {
-	l.mu.Lock()
+	if !l.mu.TryLock() {
+		// Writers that collide line up, so that only one of them fights for the running one's cache
+		// lines, and an unlock has nobody to wake.
+		l.lineMu.Lock()
+		l.mu.Lock()
+		l.lineMu.Unlock()
+	}
 	if l.fits(b) {
 		first, at, err = l.put(b)
 	} else {

@@ -33,6 +33,8 @@ type Log struct {
 	rollMu    sync.Mutex // the right to make, fill and begin the next file
 	reclaimMu sync.Mutex // the right to drop files
 	syncMu    sync.Mutex // the right to move the mark or to flush the manifest
+	lineMu    sync.Mutex // the right of a writer to wait for mu
+	_         [64]byte   // keeps the line off mu's cache line
 	mu        sync.Mutex // all that follows
 
 	tail    format.Extent // the last file, with all that was appended to it
