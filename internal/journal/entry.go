@@ -177,3 +177,32 @@ func (d *decoder) next(limit uint64) uint64 {
 	d.rest = d.rest[size:]
 	return v
 }
+
+// dataOf returns the user's bytes in an operation on the given record. It is parse for a reader, who
+// needs no other field.
+func dataOf(payload []byte, id uint64) (data []byte, ok bool) {
+	if len(payload) == 0 {
+		return nil, false
+	}
+	tag, rest := payload[0], payload[1:]
+	if tag&flagTx != 0 {
+		rest = skipTwo(rest)
+	}
+	stored, size := binary.Uvarint(rest)
+	if size <= 0 || stored != id {
+		return nil, false
+	}
+	if rest = rest[size:]; tag&flagStamp != 0 {
+		rest = skipTwo(rest)
+	}
+	return rest, true
+}
+
+// skipTwo returns what follows two varints.
+func skipTwo(b []byte) []byte {
+	i := 0
+	for ends := 0; ends < 2 && i < len(b); i++ {
+		ends += int(^b[i] >> 7)
+	}
+	return b[i:]
+}

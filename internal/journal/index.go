@@ -33,7 +33,7 @@ type piece struct {
 // no sort to list them and no pause to grow, and it is fastest on the ascending ids that most
 // programs use. A node that a snapshot shares is copied before it is changed.
 type index struct {
-	root    *node
+	root    node
 	records int
 	updates int
 	gen     uint64 // nodes of an earlier one are shared
@@ -44,7 +44,7 @@ type index struct {
 
 type node struct {
 	keys []piece // of an inner node, exactly the first piece below each child
-	kids []*node // nil in a leaf
+	kids []node  // nil in a leaf; by value, which saves a cache miss for each level
 	gen  uint64
 }
 
@@ -92,17 +92,16 @@ func (n *node) spanOf(i int, in span) span {
 	return in
 }
 
-// last returns the leaf and the position of a record's last piece below n, which may be nil.
+// last returns the leaf and the position of a record's last piece below n.
 func (n *node) last(id uint64) (leaf *node, i int, found bool) {
-	for in := (span{}); n != nil; n, in = n.kids[i], n.spanOf(i, in) {
+	for in := (span{}); ; n, in = &n.kids[i], n.spanOf(i, in) {
 		if i = n.floor(id, in); i < 0 {
-			break
+			return nil, 0, false
 		}
 		if n.kids == nil {
 			return n, i, n.keys[i].id == id
 		}
 	}
-	return nil, 0, false
 }
 
 func (n *node) has(id uint64) bool {
@@ -110,7 +109,7 @@ func (n *node) has(id uint64) bool {
 	return found
 }
 
-// pieces appends the pieces of a record that lie below n, which may be nil.
+// pieces appends the pieces of a record that lie below n.
 func (n *node) pieces(into []piece, id uint64) []piece {
 	leaf, i, found := n.last(id)
 	if !found {
@@ -144,31 +143,27 @@ func (n *node) search(id uint64, rank uint32) int {
 	}) - 1
 }
 
-// piece returns one piece of a record, if it lies below n, which may be nil.
+// piece returns one piece of a record, if it lies below n.
 func (n *node) piece(id uint64, rank uint32) (piece, bool) {
-	for n != nil {
+	for {
 		i := n.search(id, rank)
 		if i < 0 {
-			break
+			return piece{}, false
 		}
 		if n.kids == nil {
 			return n.keys[i], n.keys[i].id == id && n.keys[i].n == rank
 		}
-		n = n.kids[i]
+		n = &n.kids[i]
 	}
-	return piece{}, false
 }
 
-// leaves shows all pieces below n, which may be nil, in order, until visit says to stop.
+// leaves shows all pieces below n in order, until visit says to stop.
 func (n *node) leaves(visit func([]piece) bool) bool {
-	if n == nil {
-		return true
-	}
 	if n.kids == nil {
 		return visit(n.keys)
 	}
-	for _, kid := range n.kids {
-		if !kid.leaves(visit) {
+	for i := range n.kids {
+		if !n.kids[i].leaves(visit) {
 			return false
 		}
 	}
@@ -179,13 +174,14 @@ func (n *node) leaves(visit func([]piece) bool) bool {
 func (x *index) snapshot() *node {
 	x.gen++
 	x.onPath = false
-	return x.root
+	root := x.root
+	return &root
 }
 
 // seek readies the path to a record's last piece for a change, and returns that piece. If there is
 // none, it returns nil, and the path leads to the piece before.
 func (x *index) seek(id uint64) *piece {
-	if !x.onPath || id < x.span.lo || id >= x.span.hi && x.span.hi != 0 {
+	if !x.near(id) {
 		x.descend(id)
 	}
 	s := &x.path[len(x.path)-1]
@@ -195,11 +191,13 @@ func (x *index) seek(id uint64) *piece {
 	return &s.node.keys[s.i]
 }
 
+// near reports whether the path leads to the leaf for id.
+func (x *index) near(id uint64) bool {
+	return x.onPath && id >= x.span.lo && (id < x.span.hi || x.span.hi == 0)
+}
+
 // descend leads the path to the leaf for id, through nodes that are not shared.
 func (x *index) descend(id uint64) {
-	if x.root == nil {
-		x.root = &node{gen: x.gen}
-	}
 	path, in, n := x.path[:0], span{}, x.own(&x.root)
 	for n.kids != nil {
 		i := max(n.floor(id, in), 0)
@@ -208,11 +206,32 @@ func (x *index) descend(id uint64) {
 	x.path, x.span, x.onPath = append(path, step{node: n}), in, true
 }
 
-func (x *index) own(link **node) *node {
-	if n := *link; n.gen != x.gen {
-		*link = &node{keys: slices.Clone(n.keys), kids: slices.Clone(n.kids), gen: x.gen}
+func (x *index) own(n *node) *node {
+	if n.gen != x.gen {
+		*n = node{keys: slices.Clone(n.keys), kids: slices.Clone(n.kids), gen: x.gen}
 	}
-	return *link
+	return n
+}
+
+// apply makes an operation, hands the pieces that it leaves dead to release, and reports whether it
+// found its record.
+func (x *index) apply(o *op, release func(piece)) (found bool) {
+	switch o.kind {
+	case Put:
+		x.put(o.piece, release)
+		return true
+	case relocate:
+		release(x.move(o.piece))
+		return true
+	case Update:
+		if x.update(o.piece) {
+			return true
+		}
+	case Delete:
+		found = x.delete(o.id, release)
+	}
+	release(o.piece)
+	return found
 }
 
 // put makes p the only piece of its record, and hands the others to release.
@@ -299,7 +318,7 @@ func (x *index) insert(key piece) {
 			n.keys[i] = key
 		}
 		if kid != nil {
-			n.kids = slices.Insert(n.kids, i, kid)
+			n.kids = slices.Insert(n.kids, i, *kid)
 		}
 		if i == 0 && n != right {
 			x.announceFirst(level)
@@ -309,7 +328,7 @@ func (x *index) insert(key piece) {
 		}
 		key, kid = right.keys[0], right
 	}
-	x.root = &node{keys: []piece{x.root.keys[0], key}, kids: []*node{x.root, kid}, gen: x.gen}
+	x.root = node{keys: []piece{x.root.keys[0], key}, kids: []node{x.root, *kid}, gen: x.gen}
 }
 
 // split moves the upper part of a full node, which is about to get a key at i, into a new one.
@@ -379,11 +398,11 @@ func (x *index) remove() {
 // the child that is left over. Otherwise it lets the child's memory shrink too.
 func (x *index) merge(s *step) bool {
 	kids := s.node.kids
-	n := kids[s.i]
+	n := &kids[s.i]
 	for right := max(s.i, 1); len(n.keys) < fanout/2 && right <= s.i+1 && right < len(kids); right++ {
 		a, b := kids[right-1], kids[right]
 		if len(a.keys)+len(b.keys) <= fanout*3/4 {
-			kids[right-1] = &node{keys: slices.Concat(a.keys, b.keys), gen: x.gen}
+			kids[right-1] = node{keys: slices.Concat(a.keys, b.keys), gen: x.gen}
 			if a.kids != nil {
 				kids[right-1].kids = slices.Concat(a.kids, b.kids)
 			}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"unsafe"
+
+	"github.com/shale/shale/internal/engine"
 )
 
 // idOrders returns ways to choose the ith id of n.
@@ -31,7 +33,7 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 	for name, idOf := range idOrders(rng, n) {
 		var x index
 		model, used := map[uint64][]piece{}, []uint64{}
-		var snapshot *node
+		snapshot := x.snapshot()
 		var snapshotHeld []piece
 		for i := range 3 * n {
 			id, choice := idOf(i), rng.IntN(100)
@@ -85,9 +87,9 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 }
 
 func heapOf(n *node) uintptr {
-	size := unsafe.Sizeof(*n) + uintptr(cap(n.keys))*unsafe.Sizeof(piece{}) + uintptr(cap(n.kids))*unsafe.Sizeof(n)
+	size := uintptr(cap(n.keys))*unsafe.Sizeof(piece{}) + uintptr(cap(n.kids))*unsafe.Sizeof(*n)
 	for _, kid := range n.kids {
-		size += heapOf(kid)
+		size += heapOf(&kid)
 	}
 	return size
 }
@@ -98,7 +100,7 @@ func TestIndexTakesAtMost48BytesForAPiece(t *testing.T) {
 	for name, idOf := range idOrders(rng, n) {
 		var x index
 		check := func(when string) {
-			if each := heapOf(x.root) / uintptr(len(flatten(x.root))); each > 48 {
+			if each := heapOf(&x.root) / uintptr(len(flatten(&x.root))); each > 48 {
 				t.Errorf("%s, %s: %d bytes for each piece", name, when, each)
 			}
 		}
@@ -109,7 +111,7 @@ func TestIndexTakesAtMost48BytesForAPiece(t *testing.T) {
 		}
 		check("full")
 		for x.records > 1000 {
-			for _, p := range flatten(x.root) {
+			for _, p := range flatten(&x.root) {
 				if rng.IntN(10) == 0 {
 					x.delete(p.id, func(piece) {})
 				}
@@ -117,4 +119,27 @@ func TestIndexTakesAtMost48BytesForAPiece(t *testing.T) {
 			check("shrinking")
 		}
 	}
+}
+
+// Only a large index with scattered ids makes a load keep a backlog.
+func TestALoadOfScatteredIDsKeepsTheOrderOfEachRecord(t *testing.T) {
+	onStage(t, "", func(s *stage) {
+		s.cfg.Storage.Sync, s.cfg.Storage.SegmentSize = engine.SyncNever, 0
+		s.reload()
+		s.compactor.Close()
+		rng, tx := rand.New(rand.NewPCG(5, 6)), s.Begin()
+		for range 120_000 {
+			id := rng.Uint64N(60_000)
+			if id%2 == 0 {
+				id <<= 40
+			}
+			s.must(tx.Do(Op{Kind: []Kind{Put, Put, Put, Update, Update, Delete}[rng.IntN(6)], ID: id}))
+		}
+		s.must(tx.Commit())
+		pieces, live := flatten(&s.index.root), s.Stats().LiveBytes
+		s.reload()
+		if len(pieces) < 40_000 || !slices.Equal(flatten(&s.index.root), pieces) || s.Stats().LiveBytes != live {
+			s.t.Errorf("the load differs from the %d pieces that were written", len(pieces))
+		}
+	})
 }

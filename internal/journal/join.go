@@ -94,6 +94,8 @@ func (r *joiner) records(x *index, yield func([]piece) error) error {
 
 // join ends a load.
 func (j *Journal) join() error {
+	j.catchUp()
+	j.backlog, j.scratch = nil, nil
 	return j.joiner.records(&j.index, func(pieces []piece) error {
 		for i, p := range pieces {
 			kind := Update

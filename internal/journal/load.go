@@ -68,23 +68,32 @@ func (l *loader) report() Report {
 
 // replay takes in the records from Journal.next on.
 func (l *loader) replay() error {
-	j := l.j
+	j, scan := l.j, l.scan
+	if j.loading() && j.observer == nil {
+		scan = l.scanAhead
+	}
 	for {
-		var stop error
-		err := j.log.Scan(j.next, func(r engine.Record, at engine.Pos) bool {
-			stop = l.take(r, at)
-			return stop == nil
-		})
+		err := scan()
 		j.visible.Store(j.next)
 		damage, ok := errors.AsType[*engine.CorruptError](err)
 		if !ok || damage.Last < j.next {
-			return errors.Join(err, stop)
+			return err
 		}
 		if err := l.damaged(damage); err != nil {
 			return err
 		}
 		j.next = damage.Last + 1
 	}
+}
+
+// scan is replay as far as the first damage.
+func (l *loader) scan() error {
+	var stop error
+	err := l.j.log.Scan(l.j.next, func(r engine.Record, at engine.Pos) bool {
+		stop = l.parseAndTake(r.Data, placeOf(at), format.RecordSize(len(r.Data)))
+		return stop == nil
+	})
+	return cmp.Or(stop, err)
 }
 
 func (l *loader) damaged(damage *engine.CorruptError) error {
@@ -97,27 +106,25 @@ func (l *loader) damaged(damage *engine.CorruptError) error {
 	return nil
 }
 
-func (l *loader) take(r engine.Record, at engine.Pos) error {
-	j, e := l.j, &l.e
-	if !e.parse(r.Data) || e.since >= r.Seq {
-		err := errMalformed(j.log, r, at)
-		if damage, ok := errors.AsType[*engine.CorruptError](err); ok {
-			err = l.damaged(damage)
-		}
-		if err == nil {
-			j.next++
-		}
-		return err
+func (l *loader) parseAndTake(payload []byte, at place, size int) error {
+	j := l.j
+	if !l.e.parse(payload) || l.e.since >= j.next {
+		return errMalformed(j.log, engine.Record{Seq: j.next, Data: payload}, at.pos())
 	}
-	size := format.RecordSize(len(r.Data))
+	return l.take(at, size)
+}
+
+// take takes in the next entry, which is parsed.
+func (l *loader) take(at place, size int) error {
+	j, e := l.j, &l.e
 	if len(l.void) > 0 && e.kind != Mark && l.void[e.tx] != nil {
-		l.leaveOut(l.void[e.tx], at.File, int64(size))
-	} else if err := l.check(at.File); err != nil {
+		l.leaveOut(l.void[e.tx], at.file(), int64(size))
+	} else if err := l.check(at.file()); err != nil {
 		return err
 	} else {
-		j.absorb(e, r.Seq, placeOf(at), size, nil)
+		j.absorb(e, j.next, at, size, nil)
 	}
-	j.next, j.tail = r.Seq+1, at.File
+	j.next, j.tail = j.next+1, at.file()
 	if len(j.pending) > 0 {
 		j.applyBefore(j.next)
 	}

@@ -158,7 +158,7 @@ func (p *pass) consider(c candidate, seq uint64) {
 // rank finds which piece of its record c is, and reports whether it is one.
 func (p *pass) rank(c *candidate) (live bool) {
 	const manyPieces = 16
-	root := p.j.index.root
+	root := &p.j.index.root
 	leaf, i, found := root.last(c.id)
 	switch {
 	case !found:
@@ -299,6 +299,7 @@ func (p *pass) copyChunk() error {
 			if c.copy && c.tx != 0 && j.traces.find(c.tx) == nil {
 				together++
 			}
+			b.async = b.async || !c.copy // Prepared.Ops reads it at once.
 		}
 	}
 	return j.appendCopies(b)

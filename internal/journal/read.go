@@ -1,7 +1,7 @@
 package journal
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -18,18 +18,14 @@ type Record struct {
 
 // clone never returns nil, and does not clear what it is about to fill.
 func clone(b []byte) []byte {
-	if len(b) == 0 {
-		return []byte{}
-	}
-	return bytes.Clone(b)
+	c := make([]byte, len(b))
+	copy(c, b)
+	return c
 }
 
 // Get returns a copy of a record.
 func (j *Journal) Get(id uint64) (record Record, err error) {
-	err = j.View(id, func(r Record) {
-		record = r
-		record.Data = clone(r.Data)
-	})
+	err = j.View(id, func(r Record) { record = Record{r.ID, clone(r.Data), r.Updates} })
 	if err != nil {
 		return Record{}, err
 	}
@@ -45,7 +41,19 @@ func (j *Journal) View(id uint64, fn func(Record)) error {
 			return errNoRecord(id)
 		}
 		return nil
-	}, func() error { return (&source{log: j.log}).view(pieces, fn) })
+	}, func() error {
+		s, r := source{log: j.log}, Record{ID: id}
+		if len(pieces) > 1 {
+			r.Updates = make([][]byte, 0, len(pieces)-1)
+			if _, err := s.readEach(pieces[1:], func(_ int, data []byte) bool {
+				r.Updates = append(r.Updates, clone(data))
+				return true
+			}); err != nil {
+				return err
+			}
+		}
+		return s.read(pieces[0], func(data []byte) { fn(Record{id, data, r.Updates}) })
+	})
 }
 
 // read runs locate under the lock, and then fetch without it. If compaction has taken a file in
@@ -79,44 +87,62 @@ type source struct {
 	kept *snapshot // may be nil
 }
 
-// view shows the record that has the given pieces.
-func (s *source) view(pieces []piece, fn func(Record)) error {
-	r := Record{ID: pieces[0].id}
-	if len(pieces) > 1 {
-		r.Updates = make([][]byte, 0, len(pieces)-1)
-	}
-	for _, p := range pieces[1:] {
-		if err := s.read(p, func(data []byte) { r.Updates = append(r.Updates, clone(data)) }); err != nil {
-			return err
+// window is how many pieces are read at once.
+const window = 256
+
+// readEach is read for many pieces, until fn says to stop. After an error it returns which one has failed.
+func (s *source) readEach(pieces []piece, fn func(i int, data []byte) bool) (next int, err error) {
+	var positions [window]engine.Pos
+	for more := true; more && next < len(pieces); {
+		at := positions[:min(window, len(pieces)-next)]
+		for i := range at {
+			at[i] = pieces[next+i].at.pos()
+		}
+		end, faulted := next+len(at), false
+		s.log.ReadEach(at, func(payload []byte) bool {
+			data, ok := dataOf(payload, pieces[next].id)
+			if ok {
+				faulted = true
+				more = fn(next, data)
+				faulted, next = false, next+1
+			}
+			return ok && more
+		})
+		if faulted { // Under fn, which must not see the piece again.
+			return next, s.errDamaged(pieces[next].at)
+		}
+		if more && next < end {
+			if err := s.read(pieces[next], func(data []byte) { more = fn(next, data) }); err != nil {
+				return next, err
+			}
+			next++
 		}
 	}
-	return s.read(pieces[0], func(data []byte) {
-		r.Data = data
-		fn(r)
-	})
+	return next, nil
 }
 
 // read shows the user's bytes in a piece.
 func (s *source) read(p piece, fn func(data []byte)) error {
 	at, whole := p.at.pos(), false
 	show := func(payload []byte) {
-		var e entry
-		if whole = e.parse(payload) && e.id == p.id; whole {
-			fn(e.data)
+		if payload, whole = dataOf(payload, p.id); whole {
+			fn(payload)
 		}
 	}
-	var err error
-	if s.kept == nil {
-		err = s.log.ReadAt(at, show)
-	} else if f, pinErr := s.kept.file(at.File); pinErr == nil {
-		err = f.Read(at.Offset, show)
-	} else {
-		err = pinErr
+	err := s.log.ReadAt(at, show)
+	if s.kept != nil && errors.Is(err, engine.ErrNotFound) {
+		if f := s.kept.file(at.File); f != nil {
+			err = f.Read(at.Offset, show)
+		}
 	}
 	if err == nil && !whole {
-		return &engine.CorruptError{File: s.log.SegmentPath(at.File), Offset: int64(at.Offset)}
+		return s.errDamaged(p.at)
 	}
 	return err
+}
+
+func (s *source) errDamaged(at place) error {
+	return &engine.CorruptError{File: s.log.SegmentPath(at.file()), Offset: int64(at.pos().Offset)}
 }
 
 // Len returns the number of records.
@@ -157,20 +183,9 @@ func (j *Journal) IDs() iter.Seq[uint64] {
 // it goes on.
 func (j *Journal) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		err := j.each(func(s *source, pieces []piece) (bool, error) {
-			var record Record
-			err := s.view(pieces, func(r Record) {
-				record = r
-				record.Data = clone(r.Data)
-			})
-			if err == nil {
-				return yield(record, nil), nil
-			}
-			if errors.Is(err, engine.ErrCorrupt) {
-				return yield(Record{ID: pieces[0].id}, err), nil
-			}
-			return false, err
-		})
+		err := j.each(func(r Record) bool {
+			return yield(Record{r.ID, clone(r.Data), r.Updates}, nil)
+		}, func(id uint64, damage error) bool { return yield(Record{ID: id}, damage) })
 		if err != nil {
 			yield(Record{}, err)
 		}
@@ -179,44 +194,77 @@ func (j *Journal) Records() iter.Seq2[Record, error] {
 
 // ViewAll is View for all records, by ascending id and as of one moment, until fn returns false.
 func (j *Journal) ViewAll(fn func(Record) bool) error {
-	return j.each(func(s *source, pieces []piece) (more bool, err error) {
-		err = s.view(pieces, func(r Record) { more = fn(r) })
-		return more, err
-	})
+	var damage error
+	err := j.each(fn, func(_ uint64, err error) bool { damage = err; return false })
+	return cmp.Or(err, damage)
 }
 
-// each visits the pieces of each record in a snapshot.
-func (j *Journal) each(visit func(*source, []piece) (more bool, err error)) error {
+// each shows the records of a snapshot, and the ids of those that are damaged.
+func (j *Journal) each(show func(Record) bool, damaged func(id uint64, err error) bool) error {
 	snap, err := j.snapshot()
 	if err != nil {
 		return err
 	}
 	defer j.snapshots.release(snap)
-	s := &source{j.log, snap}
-	var record []piece
-	flush := func() (more bool) {
-		if j.closed.Load() {
-			err = engine.ErrClosed
-			return false
-		}
-		more, err = visit(s, record)
-		record = record[:0]
-		return more && err == nil
-	}
-	more := snap.root.leaves(func(pieces []piece) bool {
+	w := walk{source: source{j.log, snap}, j: j, show: show, damaged: damaged, more: true}
+	var put piece // It waits for its Updates, since only the last piece that is read can be lent.
+	snap.root.leaves(func(pieces []piece) bool {
 		for _, p := range pieces {
-			if p.n == 0 && len(record) > 0 && !flush() {
-				return false
+			if p.n == 0 {
+				p, put = put, p
 			}
-			record = append(record, p)
+			if p.size > 0 {
+				w.pieces = append(w.pieces, p)
+			}
 		}
-		return true
+		return len(w.pieces) < window-fanout || w.flush()
 	})
-	if more && len(record) > 0 {
-		flush()
+	if put.size > 0 {
+		w.pieces = append(w.pieces, put)
 	}
-	if errors.Is(err, engine.ErrNotFound) {
-		return fmt.Errorf("the writer has compacted records before they were read, so start again: %w", err)
+	if w.flush(); errors.Is(w.err, engine.ErrNotFound) {
+		return fmt.Errorf("the writer has compacted records before they were read, so start again: %w", w.err)
 	}
-	return err
+	return w.err
+}
+
+// A walk makes records of pieces, which it is given with each record's Put behind its Updates.
+type walk struct {
+	source
+	j       *Journal
+	show    func(Record) bool
+	damaged func(id uint64, err error) bool
+
+	pieces  []piece
+	updates [][]byte
+	skip    bool // the record is damaged
+	more    bool
+	err     error
+}
+
+// flush reads the pieces, and reports whether to go on.
+func (w *walk) flush() bool {
+	for rest := w.pieces; len(rest) > 0 && w.more; {
+		if w.skip {
+			w.skip, rest = rest[0].n > 0, rest[1:]
+			continue
+		}
+		next, err := w.readEach(rest, func(i int, data []byte) bool {
+			if w.j.closed.Load() {
+				w.err, w.more = engine.ErrClosed, false
+			} else if rest[i].n > 0 {
+				w.updates = append(w.updates, clone(data))
+			} else {
+				w.more, w.updates = w.show(Record{rest[i].id, data, w.updates}), nil
+			}
+			return w.more
+		})
+		if rest = rest[next:]; errors.Is(err, engine.ErrCorrupt) {
+			w.more, w.skip, w.updates = w.damaged(rest[0].id, err), true, nil
+		} else if err != nil {
+			w.err, w.more = err, false
+		}
+	}
+	w.pieces = w.pieces[:0]
+	return w.more
 }

@@ -14,9 +14,6 @@ type snapshot struct {
 	root        *node
 	first, last uint64 // the files that it may need
 
-	// recent is the reader's own pins, by file id modulo their number. It saves a lock for each record.
-	recent [4]*engine.Pinned
-
 	mu   sync.Mutex
 	kept map[uint64]*engine.Pinned // the files that may be dropped
 }
@@ -52,26 +49,11 @@ func (j *Journal) snapshot() (*snapshot, error) {
 	}
 }
 
-// file returns a pin that is good until the next call.
-func (s *snapshot) file(id uint64) (*engine.Pinned, error) {
-	slot := &s.recent[id%uint64(len(s.recent))]
-	if *slot != nil && (*slot).Extent().ID == id {
-		return *slot, nil
-	}
+// file returns a file that was dropped under the snapshot, or nil.
+func (s *snapshot) file(id uint64) *engine.Pinned {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f := s.kept[id]; f != nil {
-		return f, nil
-	}
-	f, err := s.log.Pin(id)
-	if err != nil {
-		return nil, err
-	}
-	if *slot != nil {
-		(*slot).Release()
-	}
-	*slot = f
-	return f, nil
+	return s.kept[id]
 }
 
 // keepBefore pins those of the snapshot's files that lie before the given one.
@@ -130,10 +112,5 @@ func (all *snapshots) release(s *snapshot) {
 	all.mu.Unlock()
 	for _, f := range s.kept {
 		f.Release()
-	}
-	for _, f := range s.recent {
-		if f != nil {
-			f.Release()
-		}
 	}
 }

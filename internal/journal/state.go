@@ -2,6 +2,7 @@ package journal
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/shale/shale/internal/compact"
@@ -32,8 +33,11 @@ type state struct {
 	stranded map[uint64][]strandedDelete
 
 	observer Observer
-	joiner   *joiner // during a load
 	free     []*txn
+
+	// During a load.
+	joiner           *joiner
+	backlog, scratch []op
 }
 
 // A strandedDelete would be reclaimed before its commit. A Put between the two would then outlive it.
@@ -158,9 +162,8 @@ func (s *state) addOp(t *txn, e *entry, p piece) {
 	o := &t.ops[len(t.ops)-1]
 	o.id, o.n, o.size, o.at, o.kind = p.id, p.n, p.size, p.at, e.kind // A literal is built aside, and its copy stalls.
 	if s.observer != nil {
-		o.from = uint32(len(t.values))
-		t.values = append(t.values, e.data...)
-		o.to = uint32(len(t.values))
+		o.value = uint32(len(t.values))
+		t.values = append(binary.LittleEndian.AppendUint32(t.values, uint32(len(e.data))), e.data...)
 	}
 }
 
@@ -233,7 +236,7 @@ func (s *state) applyOutcome(c *change) {
 				*c.missed = true
 			}
 		case s.observer != nil && (!t.copy || s.loading()):
-			s.observer.Apply(Op{o.kind, o.id, t.values[o.from:o.to:o.to]})
+			s.observer.Apply(Op{o.kind, o.id, t.value(o)})
 		}
 	}
 	if t.prepare != nil {
@@ -246,29 +249,18 @@ func (s *state) applyOutcome(c *change) {
 
 // applyOp reports whether the operation found its record.
 func (s *state) applyOp(o *op, c *change) bool {
-	if s.loading() {
-		s.joiner.note(dated{o.piece, c.seq}, o.kind)
-	}
-	switch o.kind {
-	case relocate:
-		s.release(s.index.move(o.piece))
-		return true
-	case Put:
-		s.index.put(o.piece, s.release)
+	if o.kind == Put {
 		s.noteID(o.id)
-		return true
-	case Update:
-		if s.index.update(o.piece) {
-			return true
-		}
-		s.release(o.piece)
-		return false
-	}
-	s.release(o.piece)
-	if file := o.at.file(); file < c.file {
+	} else if file := o.at.file(); o.kind == Delete && file < c.file {
 		s.stranded[file] = append(s.stranded[file], strandedDelete{o.id, c.file})
 	}
-	return s.index.delete(o.id, s.release)
+	if s.loading() {
+		s.joiner.note(dated{o.piece, c.seq}, o.kind)
+		if s.observer == nil && s.postpone(o) { // An observer must hear at once whether it finds its record.
+			return true
+		}
+	}
+	return s.index.apply(o, s.release)
 }
 
 func (s *state) release(p piece) { s.ledger.Release(p.at.file(), int64(p.size)) }

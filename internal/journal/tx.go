@@ -24,6 +24,7 @@ type Tx struct {
 	ops      uint32
 	streamed bool // some of it is in the log
 	urgent   bool
+	async    bool
 	done     bool
 	err      error // of the first call that failed
 }
@@ -104,7 +105,7 @@ func (tx *Tx) end(kind Kind, data []byte) (ticket Ticket, t *txn, err error) {
 	ticket, err = j.submit(func() (Ticket, error) {
 		b.buf, b.entries = b.buf[:size], b.entries[:together]
 		j.addOutcome(b, head{kind: kind, n: tx.ops, tx: tx.id}, together, data)
-		b.grows = b.grows && !tx.urgent
+		b.grows, b.async = b.grows && !tx.urgent, tx.async
 		ticket, err := j.append(b, nil, false)
 		t = j.txs.find(tx.id)
 		return ticket, err
@@ -144,6 +145,7 @@ func (tx *Tx) Commit() error {
 
 // CommitAsync commits, and leaves the wait to the background.
 func (tx *Tx) CommitAsync() (Ticket, error) {
+	tx.async = true
 	ticket, err := tx.Submit()
 	if err != nil || tx.j.cfg.Storage.Sync != engine.SyncAlways {
 		return ticket, err

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"cmp"
+	"encoding/binary"
 	"maps"
 	"slices"
 )
@@ -22,9 +23,9 @@ type txn struct {
 }
 
 type op struct {
-	piece    // with n as its number in the transaction
-	kind     Kind
-	from, to uint32 // in txn.values
+	piece // with n as its number in the transaction
+	kind  Kind
+	value uint32 // where in txn.values its length and its data lie
 }
 
 // relocate is the kind of an op that is a stamped copy. Its n is its rank.
@@ -42,6 +43,11 @@ func (t *txn) op(n uint32) *op {
 		return &t.ops[n]
 	}
 	return nil
+}
+
+func (t *txn) value(o *op) []byte {
+	stored := t.values[o.value:]
+	return slices.Clip(stored[4:][:binary.LittleEndian.Uint32(stored)])
 }
 
 // liesAt reports whether the entry at a place is the latest copy of an operation or of the Prepare.

@@ -18,6 +18,7 @@ type batch struct {
 	payloads [][]byte
 	scratch  entry
 	grows    bool // it holds more than deletes and decisions, so it may not use the reserve
+	async    bool // someone relies on it before its flush, so it must go into the file at once
 	missed   bool // its one operation found no record
 }
 
@@ -42,7 +43,7 @@ func (b *batch) free() {
 }
 
 func (b *batch) reset() {
-	b.buf, b.entries, b.grows, b.missed = b.buf[:0], b.entries[:0], false, false
+	b.buf, b.entries, b.grows, b.async, b.missed = b.buf[:0], b.entries[:0], false, false, false
 }
 
 func (b *batch) add(e *entry) {
@@ -151,7 +152,7 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 		}
 	}
 	urgent := copying || !b.grows
-	seq, at, err := j.log.Write(b.payloads, engine.WriteOptions{Async: true, Urgent: urgent, Framed: true})
+	seq, at, err := j.log.Write(b.payloads, engine.WriteOptions{Async: true, Awaited: !b.async, Urgent: urgent, Framed: true})
 	if err != nil {
 		return 0, err
 	}
