@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"math"
 
@@ -24,9 +23,6 @@ func (l *Log) Skip(n uint64) error {
 	}
 	for n > 0 {
 		step := min(n, format.MaxRecords)
-		if err := l.RollSmall(0); err != nil {
-			return err
-		}
 		if err := l.beginGap(step); err != nil {
 			return err
 		}
@@ -35,22 +31,34 @@ func (l *Log) Skip(n uint64) error {
 	return nil
 }
 
+// beginGap leaves no unused room in the gap or before it, since a log may have thousands of gaps.
 func (l *Log) beginGap(n uint64) error {
 	l.rollMu.Lock()
 	defer l.rollMu.Unlock()
-	f, err := l.takeSpare(format.Start, false)
+	if err := l.Refusal(); err != nil {
+		return err
+	}
+	l.dropSpare()
+	before := l.Stats().Tail
+	f, err := l.createFile(before.ID+1, format.Start)
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	filled := f.extent
 	filled.Next = n
-	if err := l.begin(f, filled); err != nil {
-		return errors.Join(err, f.unpin())
+	if err = l.begin(f, filled); err == nil {
+		l.retire()
+		err = disk.Guard(f.data, func() { format.PutSeal(f.data, l.tail) })
+		f = nil // It is the cache's now.
 	}
-	l.retire()
-	return disk.Guard(f.data, func() { format.PutSeal(f.data, l.tail) })
+	l.supply.rolled(before.End) // The next gap is likely as far away as the last.
+	done := l.cache.evict((*file).unused)
+	l.mu.Unlock()
+	if l.unpin(append(done, f)...); err == nil {
+		l.trim(before)
+	}
+	return err
 }
 
 // errAbsent says why a read of one record found neither it nor damage.
