@@ -63,15 +63,22 @@ func (l *Lease) Release() error {
 		q.mu.Unlock()
 		return nil
 	}
+	p, outdated := l.query.pool, q.outdated > 0
 	q.finish(l.query)
-	if l.ticket != nil {
+	var next *query
+	switch {
+	case l.ticket != nil:
 		wait := q.shared.release(l.ticket)
 		q.mu.Unlock()
 		return wait()
-	}
-	if q.waiters > 0 {
+	case outdated: // Any pool may have been waiting for the memory.
 		q.admit()
+	case p.waiting.len > 0:
+		next = q.promote(p)
 	}
 	q.mu.Unlock()
+	if next != nil {
+		next.answer <- nil // To wake a goroutine takes longer than all the rest.
+	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sort"
 	"time"
 )
 
@@ -85,20 +86,14 @@ func (l *list) all() iter.Seq[*query] {
 
 // route returns the pool for a query of that cost.
 func (q *Queue) route(cost float64) *pool {
-	i := len(q.pools) - 1
-	for i > 0 && q.pools[i].minCost > cost {
-		i--
-	}
-	return q.pools[i]
+	return q.pools[sort.Search(len(q.pools)-1, func(i int) bool { return q.pools[i+1].minCost > cost })]
 }
 
 // home returns the pool whose slot a query takes that was given to the named one. If that pool is gone,
 // the query still counts, so that to rename a pool does not double its slots.
 func (q *Queue) home(name string, cost float64) *pool {
-	for _, p := range q.pools {
-		if p.terms.Pool == name {
-			return p
-		}
+	if p := q.named[name]; p != nil {
+		return p
 	}
 	return q.route(cost)
 }
@@ -114,14 +109,16 @@ func (q *Queue) arrange() {
 
 	var shares []int64
 	q.budget, shares = q.opts.divide()
-	q.pools = nil
+	q.pools, q.named, q.outdated = nil, map[string]*pool{}, 0
 	for i, p := range q.opts.Pools {
 		q.pools = append(q.pools, &pool{terms: &terms{p.Name, p.Slots, shares[i]}, minCost: p.MinCost})
+		q.named[p.Name] = q.pools[i]
 	}
 	for _, u := range queries {
 		if u.terms != nil {
 			u.pool = q.home(u.terms.Pool, u.cost)
 			u.pool.running.push(u)
+			q.outdated++
 		} else {
 			u.pool = q.route(u.cost)
 			u.pool.waiting.push(u)

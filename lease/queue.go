@@ -23,15 +23,17 @@ type Queue struct {
 	start   time.Time // the zero of the queue's clock
 	closing func() error
 
-	mu      sync.Mutex
-	opts    Options // only Memory and Pools change
-	pools   []*pool // by ascending minCost
-	budget  int64   // the memory that may be handed out
-	used    int64   // the memory of this queue's leases
-	serial  uint64  // the last that a query was given
-	waiters int
-	spare   []*query
-	err     error // why nobody is admitted any more
+	mu       sync.Mutex
+	opts     Options // only Memory and Pools change
+	pools    []*pool // by ascending minCost
+	named    map[string]*pool
+	budget   int64  // the memory that may be handed out
+	used     int64  // the memory of this queue's leases
+	serial   uint64 // the last that a query was given
+	waiters  int
+	outdated int // the leases from before the last change of the pools or the memory
+	spare    []*query
+	err      error // why nobody is admitted any more
 
 	// All wait equally long, so one timer, set for the oldest, serves them all.
 	timer    *time.Timer
@@ -151,6 +153,9 @@ func (q *Queue) run(u *query) {
 func (q *Queue) finish(u *query) {
 	u.unlink()
 	q.used -= u.terms.Memory
+	if u.terms != u.pool.terms {
+		q.outdated--
+	}
 	u.id, u.serial, u.terms, u.ticket = "", 0, nil, nil
 	if len(q.spare) < maxSpare {
 		q.spare = append(q.spare, u)
@@ -174,7 +179,7 @@ func (q *Queue) line(u *query) {
 	}
 }
 
-// wait returns u's answer. Each wait is answered once, under the lock, so a query that is admitted
+// wait returns u's answer. Each wait is decided once, under the lock, so a query that is admitted
 // just as ctx ends gets its lease, and the slot is not lost between the two.
 func (q *Queue) wait(ctx context.Context, u *query) error {
 	done := ctx.Done()
@@ -190,7 +195,9 @@ func (q *Queue) wait(ctx context.Context, u *query) error {
 	q.mu.Lock()
 	if u.in == &u.pool.waiting {
 		q.reject(u, err)
-		q.admit()
+		if q.shared != nil { // Its ticket may have stood in another's way.
+			q.admit()
+		}
 	}
 	q.mu.Unlock()
 	return <-u.answer
@@ -199,16 +206,26 @@ func (q *Queue) wait(ctx context.Context, u *query) error {
 // admit lets in everyone whose turn has come, and wakes nobody else.
 func (q *Queue) admit() {
 	for _, p := range q.pools {
-		for u := p.waiting.head; u != nil && q.hasRoom(p); u = p.waiting.head {
-			if q.shared != nil && !q.shared.grant(u) {
+		for p.waiting.len > 0 {
+			u := q.promote(p)
+			if u == nil {
 				break
 			}
-			u.unlink()
-			q.waiters--
-			q.run(u)
 			u.answer <- nil
 		}
 	}
+}
+
+// promote runs the first who waits in p, if it is its turn, and returns it to be answered.
+func (q *Queue) promote(p *pool) *query {
+	u := p.waiting.head
+	if !q.hasRoom(p) || q.shared != nil && !q.shared.grant(u) {
+		return nil
+	}
+	u.unlink()
+	q.waiters--
+	q.run(u)
+	return u
 }
 
 // reject ends u's wait with err.
