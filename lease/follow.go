@@ -13,8 +13,12 @@ import (
 // follow keeps up with the queue's keys, and reads them anew whenever it may have missed a change.
 func (s *shared) follow(ctx context.Context, stream ttl.Stream) {
 	for {
-		err := errors.Join(s.drain(ctx, stream), stream.Close())
-		if errors.Is(err, ttl.ErrLagged) {
+		dozing, rouse := context.WithCancel(ctx)
+		on, err := s.drain(ctx, stream, rouse)
+		if err = errors.Join(err, stream.Close()); err == nil {
+			s.doze(dozing, on)
+		}
+		if rouse(); err == nil || errors.Is(err, ttl.ErrLagged) {
 			stream, err = s.observe(ctx)
 		}
 		for err != nil {
@@ -28,12 +32,12 @@ func (s *shared) follow(ctx context.Context, stream ttl.Stream) {
 	}
 }
 
-// drain acts on each event, until the stream fails.
-func (s *shared) drain(ctx context.Context, stream ttl.Stream) error {
-	for {
+// drain acts on each event, until the stream fails or the queue can doze. Then rouse is to end that.
+func (s *shared) drain(ctx context.Context, stream ttl.Stream, rouse func()) (on landmarks, err error) {
+	for on == nil {
 		e, err := stream.Next(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		s.q.mu.Lock()
 		s.revision = e.Revision
@@ -43,8 +47,13 @@ func (s *shared) drain(ctx context.Context, stream ttl.Stream) error {
 			s.sawWritten(e.Key, e.Value, e.Created)
 		}
 		s.q.admit()
+		s.heard++
+		if on = s.findLandmarks(); on != nil {
+			s.rouse = rouse
+		}
 		s.q.mu.Unlock()
 	}
+	return on, nil
 }
 
 // observe replaces what is known of the keys, and returns their changes from then on. It takes the lock.

@@ -170,6 +170,18 @@ func TestNobodyIsAdmittedUntilTheNewShareFits(t *testing.T) {
 	})
 }
 
+func TestAnOldShareThatIsReleasedAdmitsToEveryPool(t *testing.T) {
+	bothKinds(t, lease.Options{Memory: 900, Pools: slots(1)}, func(t *testing.T, q *lease.Queue) {
+		all := start(t, q, "all", 0).runs()
+		must(t, q.SetPools(smallAndLarge(2, 1, 1)))
+		calls := []*call{start(t, q, "a", 0).waits(), start(t, q, "b", 0).waits(), start(t, q, "c", 10).waits()}
+		must(t, all.Release())
+		for _, c := range calls {
+			c.runs()
+		}
+	})
+}
+
 func TestSetPools(t *testing.T) {
 	bothKinds(t, lease.Options{Pools: smallAndLarge(1, 1, 1)}, func(t *testing.T, q *lease.Queue) {
 		a, b := start(t, q, "a", 0).runs(), start(t, q, "b", 10).runs()

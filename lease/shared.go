@@ -48,6 +48,11 @@ type shared struct {
 	lines    map[*pool]*line
 	unlike   int // tickets in the lines whose terms are not their pool's
 
+	// Its dozing: see doze.go.
+	rouse     func() // ends the latest doze
+	heard     int    // events since then
+	overslept bool   // that one saw no landmark go, so the next must wait until there is much news
+
 	// What it has yet to write: see write.go.
 	issued    uint64
 	unwritten []*ticket
@@ -75,6 +80,7 @@ func (q *Queue) share() error {
 		prefix:   "/shale/lease/" + url.PathEscape(q.opts.Name) + "/",
 		ttl:      q.opts.TTL,
 		cancel:   cancel,
+		rouse:    func() {},
 		expelled: make(signal, 1),
 		mine:     map[string]*ticket{},
 		garbage:  map[string]chan<- error{},

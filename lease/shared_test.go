@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -62,6 +63,7 @@ type link struct {
 	fault   fault
 	changed chan struct{}
 	calls   int
+	events  atomic.Int64
 }
 
 // join returns a queue that reaches the backend through a link of its own.
@@ -152,6 +154,7 @@ func (s linkedStream) Next(ctx context.Context) (ttl.Event, error) {
 	if err != nil {
 		return e, err
 	}
+	s.link.events.Add(1)
 	f, err := s.link.pass(ctx, noEvents)
 	if f == lagged {
 		err = ttl.ErrLagged

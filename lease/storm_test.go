@@ -67,11 +67,11 @@ func storm(t *testing.T, seed uint64, queues []*lease.Queue, upset func(*rand.Ra
 		}
 	}
 	var wg sync.WaitGroup
-	for worker := range 18 {
+	for worker := range max(18, len(queues)) {
 		wg.Go(func() {
 			rng := rand.New(rand.NewPCG(seed, uint64(worker)))
 			seconds := func(n int) time.Duration { return time.Duration(rng.IntN(n)) * time.Second }
-			for range 30 {
+			for range 540 / max(18, len(queues)) {
 				ctx, cancel := context.WithTimeout(t.Context(), seconds(12))
 				l, err := queues[worker%len(queues)].Enqueue(ctx, "", float64(rng.IntN(20)))
 				cancel()
@@ -110,8 +110,8 @@ func wantEverySlot(t *testing.T, q *lease.Queue) {
 	wantStats(t, q, "small: a | c; large: b | d")
 }
 
-func eachSeed(t *testing.T, test func(*testing.T, uint64, lease.Options)) {
-	for seed := range *seeds {
+func eachSeed(t *testing.T, seeds int, test func(*testing.T, uint64, lease.Options)) {
+	for seed := range seeds {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				test(t, uint64(seed), lease.Options{Memory: stormMemory, Pools: smallAndLarge(2, 2, 2), Timeout: 6 * time.Second})
@@ -121,17 +121,22 @@ func eachSeed(t *testing.T, test func(*testing.T, uint64, lease.Options)) {
 }
 
 func TestStormOnALocalQueue(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64, opts lease.Options) {
+	eachSeed(t, *seeds, func(t *testing.T, seed uint64, opts lease.Options) {
 		q := newQueue(t, opts)
 		storm(t, seed, []*lease.Queue{q}, func(*rand.Rand) {})
 		wantEverySlot(t, q)
 	})
 }
 
-func TestStormOnSharedQueues(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64, opts lease.Options) {
+func TestStormOnSharedQueues(t *testing.T) { stormShared(t, 3, *seeds) }
+
+// With so many, those far back doze.
+func TestStormOnManySharedQueues(t *testing.T) { stormShared(t, 70, *seeds/5) }
+
+func stormShared(t *testing.T, members, seeds int) {
+	eachSeed(t, seeds, func(t *testing.T, seed uint64, opts lease.Options) {
 		store := newStore(t)
-		queues, links := make([]*lease.Queue, 3), make([]*link, 3)
+		queues, links := make([]*lease.Queue, members), make([]*link, members)
 		for i := range queues {
 			queues[i], links[i] = join(t, store, opts)
 		}
@@ -149,7 +154,7 @@ func TestStormOnSharedQueues(t *testing.T) {
 }
 
 func TestStormWithClose(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64, opts lease.Options) {
+	eachSeed(t, *seeds, func(t *testing.T, seed uint64, opts lease.Options) {
 		store := newStore(t)
 		x, _ := join(t, store, opts)
 		y, _ := join(t, store, opts)

@@ -144,6 +144,7 @@ func (s *shared) rearrange() {
 		}
 	}
 	s.announce = true
+	s.rouse()
 	s.work.raise()
 }
 
@@ -152,6 +153,9 @@ func (s *shared) issue(u *query) {
 	u.ticket = &ticket{query: u, request: request{terms: *u.pool.terms, ID: u.id, Cost: min(u.cost, math.MaxFloat64)}}
 	s.unwritten = append(s.unwritten, u.ticket)
 	s.work.raise()
+	if u == u.pool.waiting.head {
+		s.rouse()
+	}
 }
 
 // reissue gives a new ticket to the waiter u, if there is one, and to all behind it in its pool:
