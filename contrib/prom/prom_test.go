@@ -24,15 +24,15 @@ import (
 )
 
 // opened returns what an Open gave, and closes it when the test ends.
-func opened[C io.Closer](c C, err error) func(*testing.T) C {
-	return func(t *testing.T) C {
+func opened[C io.Closer](c C, err error) func(testing.TB) C {
+	return func(t testing.TB) C {
 		must(t, err)
 		t.Cleanup(func() { must(t, c.Close()) })
 		return c
 	}
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

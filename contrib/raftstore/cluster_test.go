@@ -60,11 +60,22 @@ type frozen []string
 func (f frozen) Persist(sink raft.SnapshotSink) error { return json.NewEncoder(sink).Encode(f) }
 func (frozen) Release()                               {}
 
-// A watchedStore counts the shapes of DeleteRange that raft asks for.
+// A watchedStore counts the shapes of DeleteRange that raft asks for. It also stages the node's commit
+// index before each write, as raft does itself from v1.8 on.
 type watchedStore struct {
 	*raftstore.Store
 	prefixes, suffixes, wholes atomic.Int32
 	skipWhole                  atomic.Bool // as if the node died just before the call
+	node                       atomic.Pointer[raft.Raft]
+}
+
+func (s *watchedStore) StoreLogs(entries []*raft.Log) error {
+	if node := s.node.Load(); node != nil {
+		if err := s.StageCommitIndex(node.CommitIndex()); err != nil {
+			return err
+		}
+	}
+	return s.Store.StoreLogs(entries)
 }
 
 func (s *watchedStore) DeleteRange(from, to uint64) error {
@@ -130,6 +141,7 @@ func (c *cluster) start(n *node) {
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = 300*time.Millisecond, 300*time.Millisecond, 300*time.Millisecond
 	n.Raft, err = raft.NewRaft(config, n.history, n.store, n.store, snapshots, n.transport)
 	require.NoError(c.t, err)
+	n.store.node.Store(n.Raft)
 }
 
 func (c *cluster) stop(n *node) {
@@ -260,6 +272,35 @@ func TestDeposedLeaderDropsItsTail(t *testing.T) {
 		}
 	}
 	c.requireEqual()
+}
+
+func TestTheSavedCommitIndexCoversOnlyWhatWasCommitted(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.commit(50)
+	deposed := c.leader()
+	c.requireAcknowledged(deposed)
+	deposed.cut.Store(true)
+	require.Error(t, deposed.Apply([]byte("never committed"), 0).Error())
+	c.commit(20)
+	for _, n := range c.nodes {
+		c.stop(n)
+	}
+	var most int
+	for _, n := range c.nodes {
+		store, replayed := open(t, filepath.Join(n.dir, "raft")), new(history)
+		commit, err := store.GetCommitIndex()
+		require.NoError(t, err)
+		for i := range commit {
+			var e raft.Log
+			if require.NoError(t, store.GetLog(i+1, &e)); e.Type == raft.LogCommand {
+				replayed.Apply(&e)
+			}
+		}
+		require.True(t, slices.Equal(replayed.commands, c.acknowledged[:len(replayed.commands)]), "node %s", n.id)
+		most = max(most, len(replayed.commands))
+	}
+	require.GreaterOrEqual(t, most, len(c.acknowledged)-1, "the last write knew of all before it")
 }
 
 // leaveBehind cuts a follower off until the others have dropped the entries that it lacks.

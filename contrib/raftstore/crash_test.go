@@ -33,10 +33,17 @@ func readAll(s *raftstore.Store) (crashtest.State, error) {
 	}
 	first, _ := s.FirstIndex()
 	last, err := s.LastIndex()
+	var e raft.Log
 	for i := max(first, 1); i <= last && err == nil; i++ {
-		var e raft.Log
 		err = s.GetLog(i, &e)
 		state[entryKey(i)] = digest(&e)
+	}
+	if err != nil {
+		return state, err
+	}
+	commit, err := s.GetCommitIndex()
+	if want := min(e.Term, last); err == nil && commit != want {
+		return nil, fmt.Errorf("the commit index is %d, and entry %d was stored with %d", commit, last, want)
 	}
 	return state, err
 }
@@ -47,10 +54,17 @@ func storeSome(s *raftstore.Store, r *crashtest.Run) error {
 		last = r.Uint64N(20) // Low, so that indexes that were dropped are used again.
 	}
 	batch, change := randomEntries(r.Rand, last+1, 1+r.IntN(5), 12_000), crashtest.State{}
+	commit := r.Uint64N(last + 6)
 	for _, e := range batch {
+		e.Term = commit // So readAll can tell what was staged for it.
 		change[entryKey(e.Index)] = digest(e)
 	}
-	return r.Do(change, crashtest.Durable, func() error { return s.StoreLogs(batch) })
+	return r.Do(change, crashtest.Durable, func() error {
+		if err := s.StageCommitIndex(commit); err != nil {
+			return err
+		}
+		return s.StoreLogs(batch)
+	})
 }
 
 func deleteRange(s *raftstore.Store, r *crashtest.Run, from, to uint64) error {
