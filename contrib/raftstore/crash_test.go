@@ -110,7 +110,23 @@ func TestCrashes(t *testing.T) {
 	crashtest.Teeth(t, []crashtest.Tester{subject}, "< engine.") // The log's own syncs are tested with it.
 }
 
-func TestDamage(t *testing.T) { subject.Damage(t, nil) }
+// This drops no prefix. An old copy of the manifest can bring one back, which the log's own test of
+// damage allows and checks, and which leaves a node as if it had died just before the call.
+func TestDamage(t *testing.T) {
+	keepsItsFront := subject
+	keepsItsFront.Step = func(s *raftstore.Store, r *crashtest.Run) error {
+		first, _ := s.FirstIndex()
+		last, _ := s.LastIndex()
+		switch op := r.IntN(10); {
+		case op < 3:
+			return vote(s, r)
+		case op < 8 || first == last:
+			return storeSome(s, r)
+		}
+		return deleteRange(s, r, last-r.Uint64N(last-first), last)
+	}
+	keepsItsFront.Damage(t, nil)
+}
 
 // On a full disk a node still votes, and drops what a snapshot has made needless.
 func TestFullDisk(t *testing.T) {
