@@ -67,7 +67,16 @@ func (a *Aligner) Next(ctx context.Context) (it Item, _ error) {
 		if err := ctx.Err(); err != nil {
 			return Item{}, err
 		}
-		ok, err := a.fetch(ctx, &it)
+		var ok bool
+		var err error
+		if a.blocked > 0 || len(a.hold.lanes) > 0 || a.exhausted || a.merger != nil {
+			ok, err = a.fetch(ctx, &it)
+		} else if it, err = a.gate.Next(ctx); err == nil && a.isData(&it) { // The usual item takes no other call.
+			a.pass(&it)
+			return it, nil
+		} else {
+			ok, err = a.arrive(&it, a.vet(ctx, ctx, &it, err))
+		}
 		if ok {
 			a.pass(&it)
 			switch it.Kind {
@@ -106,7 +115,12 @@ func (a *Aligner) fetch(ctx context.Context, it *Item) (ok bool, err error) {
 		// This comes before the read, so that a failure leaves no item in hand.
 		return false, a.hold.spill()
 	}
-	switch err := a.read(ctx, it); {
+	return a.arrive(it, a.read(ctx, it))
+}
+
+// arrive holds what was read if it must wait, and reports whether it is an item to handle now.
+func (a *Aligner) arrive(it *Item, err error) (ok bool, _ error) {
+	switch {
 	case err == nil:
 	case errors.Is(err, errTimedOut):
 		a.abort(TimedOut)

@@ -22,6 +22,7 @@ var errTimedOut = errors.New("the checkpoint timed out")
 // and the callbacks.
 type input struct {
 	gate      Gate
+	merger    *Merger // the gate, if it is one
 	opts      Options
 	ended     []bool   // for each channel, the gate has given its End
 	resume    []uint64 // for each channel, the position behind what has been handled
@@ -44,6 +45,7 @@ func newInput(g Gate, opts Options) (input, error) {
 		return input{}, err
 	}
 	in := input{gate: g, opts: opts, ended: make([]bool, channels), resume: make([]uint64, channels), current: -1}
+	in.merger, _ = g.(*Merger)
 	if from := opts.ResumeFrom; from != nil {
 		in.current = from.ID
 		copy(in.resume, from.Resume)
@@ -59,15 +61,30 @@ func (in *input) read(ctx context.Context, it *Item) (err error) {
 			return in.explain(ctx, gateCtx, gateCtx.Err())
 		}
 	}
-	if *it, err = in.gate.Next(gateCtx); err != nil {
+	if in.merger != nil {
+		err = in.merger.next(gateCtx, it)
+	} else {
+		*it, err = in.gate.Next(gateCtx)
+	}
+	if err == nil && in.isData(it) {
+		return nil
+	}
+	return in.vet(ctx, gateCtx, it, err)
+}
+
+// isData reports whether an item is data that breaks no rule.
+func (in *input) isData(it *Item) bool {
+	return it.Kind == Data && uint(it.Channel) < uint(len(in.ended)) && !in.ended[it.Channel] && len(it.Data) <= engine.MaxBytes
+}
+
+// vet checks any other answer of the gate.
+func (in *input) vet(ctx, gateCtx context.Context, it *Item, err error) error {
+	if err != nil {
 		return in.explain(ctx, gateCtx, err)
 	}
-	if it.Kind != Data || uint(it.Channel) >= uint(len(in.ended)) || in.ended[it.Channel] || len(it.Data) > engine.MaxBytes {
-		// The error lasts, since a later checkpoint would vouch for a state that lacks this item.
-		in.err = in.admit(it)
-		return in.err
-	}
-	return nil
+	// The error lasts, since a later checkpoint would vouch for a state that lacks this item.
+	in.err = in.admit(it)
+	return in.err
 }
 
 // explain tells the gate's own errors from the ends of the two contexts.

@@ -31,7 +31,11 @@ func (q *Queue) AddBatch(items [][]byte) (first uint64, err error) {
 // AddAsync is AddBatch that does not wait for its sync, and returns the number of the last item.
 // [Queue.WaitDurable] waits for it later. With SyncAlways the items can be read once they are durable.
 func (q *Queue) AddAsync(items ...[]byte) (last uint64, err error) {
-	first, err := q.write(items, engine.WriteOptions{Async: true})
+	return q.addAsync(items, engine.WriteOptions{Async: true})
+}
+
+func (q *Queue) addAsync(items [][]byte, opts engine.WriteOptions) (last uint64, err error) {
+	first, err := q.write(items, opts)
 	if err != nil {
 		return 0, q.countRefusal(len(items), err)
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
@@ -337,7 +338,7 @@ func (g *Group) Broadcast(key string, data []byte) (err error) {
 	added := make([]uint64, len(queues))
 	for i, q := range queues {
 		var cause error
-		added[i], cause = q.AddAsync(data)
+		added[i], cause = q.addAsync([][]byte{data}, engine.WriteOptions{Async: true, Awaited: true})
 		blame(q, cause)
 	}
 	for i, q := range queues {

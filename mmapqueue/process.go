@@ -87,12 +87,16 @@ func (c *Consumer) Process(ctx context.Context, handle Handler, opts ProcessOpti
 	// One slow batch must not let the others run so far ahead that a crash repeats them all.
 	p.window = make(chan struct{}, 4*opts.Workers)
 	p.turn <- 0
+	work := p.work
+	if opts.Workers == 1 {
+		work = p.workAlone
+	}
 	var workers sync.WaitGroup
 	for range opts.Workers {
 		workers.Go(func() {
 			err := errors.New("a handler ended its goroutine")
 			defer func() { stop(err) }()
-			err = p.work(ctx)
+			err = work(ctx)
 		})
 	}
 	workers.Wait()
@@ -133,6 +137,31 @@ func (p *processor) work(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// workAlone is work without the turns and the window, which cost as much as a small batch does.
+func (p *processor) workAlone(ctx context.Context) (err error) {
+	j := new(job)
+	for p.jobs = []*job{j}; err == nil && ctx.Err() == nil; {
+		if err = p.read(ctx, j.last+1, j); err == nil && len(j.items) > 0 {
+			err = p.deliver(ctx, j)
+		}
+		if err == nil {
+			err = p.consumer.Remove(j.last)
+		}
+	}
+	return cmp.Or(err, ctx.Err())
+}
+
+func (p *processor) read(ctx context.Context, from uint64, j *job) (err error) {
+	j.items = nil // They must not stay in memory during the wait.
+	if j.items, err = p.consumer.Read(ctx, from, p.Batch); err == nil {
+		j.last = j.items[len(j.items)-1].Seq
+	} else if damage, ok := errors.AsType[*segment.CorruptError](err); ok && damage.Last > 0 && p.SkipDamaged {
+		p.report(nil, err)
+		j.last, err = damage.Last, nil
+	}
+	return err
+}
+
 func (p *processor) take(ctx context.Context) (*job, error) {
 	var from uint64
 	select {
@@ -143,15 +172,8 @@ func (p *processor) take(ctx context.Context) (*job, error) {
 	if err := p.enter(ctx, 1); err != nil {
 		return nil, err
 	}
-	items, err := p.consumer.Read(ctx, from, p.Batch)
-	j := &job{items: items}
-	switch damage, ok := errors.AsType[*segment.CorruptError](err); {
-	case err == nil:
-		j.last = items[len(items)-1].Seq
-	case ok && damage.Last > 0 && p.SkipDamaged:
-		j.last = damage.Last
-		p.report(nil, err)
-	default:
+	j := new(job)
+	if err := p.read(ctx, from, j); err != nil {
 		_ = p.enter(ctx, cap(p.window)-1) // The jobs before it are finished first, if they can be.
 		return nil, err
 	}

@@ -40,10 +40,11 @@ func (c *Consumer) Read(ctx context.Context, from uint64, limit Limit) ([]Item, 
 		if err != nil {
 			return nil, err
 		}
-		seq, _, err := cursor.Wait(ctx, from)
+		seq, end, err := cursor.Wait(ctx, from)
 		if err != nil {
 			return nil, err
 		}
+		b.end = end
 		switch err := c.queue.log.Scan(seq, b.add); {
 		case len(b.items) > 0:
 			if err == nil && limit.Linger > 0 && !b.full {
@@ -110,27 +111,58 @@ func (c *Consumer) walk(from uint64, visit func(Item) bool, met func(damage erro
 // A batch collects copies of items, many to an allocation.
 type batch struct {
 	limit Limit
+	end   uint64 // the items before it are known to be there
 	items []Item
 	bytes int
 	room  []byte
 	full  bool
 }
 
+const (
+	maxChunk  = 64 << 10
+	maxShared = maxChunk / 16 // A larger item has an allocation of its own, which need not be cleared first.
+)
+
 func (b *batch) add(item Item, _ engine.Pos) bool {
-	const maxChunk = 64 << 10
 	n := len(item.Data)
 	if b.full = b.limit.Bytes > 0 && len(b.items) > 0 && n > b.limit.Bytes-b.bytes; b.full {
 		return false
 	}
-	if b.room == nil || n > len(b.room) {
-		b.room = make([]byte, max(n, min(b.bytes, maxChunk)))
+	if b.items == nil {
+		b.items = make([]Item, 0, b.expected(item.Seq, n))
 	}
-	copy(b.room, item.Data)
-	b.items = append(b.items, Item{Seq: item.Seq, Data: b.room[:n:n]})
-	b.room = b.room[n:]
+	var data []byte
+	if n >= maxShared {
+		data = make([]byte, n)
+		copy(data, item.Data)
+	} else {
+		if b.room == nil || n > len(b.room) {
+			mean := (b.bytes + n) / (len(b.items) + 1)
+			b.room = make([]byte, max(n, min(min(mean, maxShared)*b.expected(item.Seq, mean), maxChunk)))
+		}
+		data, b.room = b.room[:n:n], b.room[n:]
+		copy(data, item.Data)
+	}
+	b.items = append(b.items, Item{Seq: item.Seq, Data: data})
 	b.bytes += n
 	b.full = len(b.items) == b.limit.Items || b.limit.Bytes > 0 && b.bytes >= b.limit.Bytes
 	return !b.full
+}
+
+// expected guesses how many items of the given size are yet to be added, from seq on.
+func (b *batch) expected(seq uint64, size int) int {
+	const most = 4096 // bounds what a wrong guess wastes
+	count := int(min(max(b.end, seq)-seq, most))
+	if count == 0 { // They come while it lingers.
+		count = min(len(b.items), most)
+	}
+	if b.limit.Items > 0 {
+		count = min(count, b.limit.Items-len(b.items))
+	}
+	if b.limit.Bytes > 0 {
+		count = min(count, (b.limit.Bytes-b.bytes)/max(size, 1))
+	}
+	return max(count, 1)
 }
 
 // linger adds items until the batch is full, its time is up, or the next cannot be read.
