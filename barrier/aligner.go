@@ -59,47 +59,57 @@ func NewAligner(g Gate, opts Options) (*Aligner, error) {
 //
 // An error of ctx, the gate or OnCheckpoint, or a failure to spill, loses nothing, and Next may be
 // called again. After a bad item or a damaged spill file it returns the same error for good.
-func (a *Aligner) Next(ctx context.Context) (it Item, _ error) {
-	for {
-		if a.err != nil {
-			return Item{}, a.err
-		}
-		if err := ctx.Err(); err != nil {
-			return Item{}, err
-		}
-		var ok bool
-		var err error
-		if a.blocked > 0 || len(a.hold.lanes) > 0 || a.exhausted || a.merger != nil {
-			ok, err = a.fetch(ctx, &it)
-		} else if it, err = a.gate.Next(ctx); err == nil && a.isData(&it) { // The usual item takes no other call.
+func (a *Aligner) Next(ctx context.Context) (it Item, err error) {
+	ok := false
+	if a.blocked == 0 && len(a.hold.lanes) == 0 && !a.exhausted && a.merger == nil && a.err == nil && ctx.Err() == nil {
+		// The usual item, with no alignment under way, takes no call but the gate's.
+		if it, err = a.gate.Next(ctx); err == nil && a.isData(&it) {
 			a.pass(&it)
 			return it, nil
-		} else {
-			ok, err = a.arrive(&it, a.vet(ctx, ctx, &it, err))
 		}
-		if ok {
-			a.pass(&it)
-			switch it.Kind {
-			case Data:
-				return it, nil
-			case End:
-				a.end()
-				return it, nil
-			case Barrier:
-				err = a.barrier(&it)
-			case Cancel:
-				a.cancel(it.Checkpoint)
+		ok, err = a.arrive(&it, a.vet(ctx, ctx, &it, err))
+	}
+	if err == nil {
+		err = a.advance(ctx, &it, ok)
+	}
+	if err != nil {
+		return Item{}, err
+	}
+	return it, nil
+}
+
+// advance handles items until one is for the caller. If ok, it begins with the one that it is given.
+func (a *Aligner) advance(ctx context.Context, it *Item, ok bool) (err error) {
+	for ; err == nil; ok, err = a.fetch(ctx, it) {
+		if !ok {
+			continue
+		}
+		a.pass(it)
+		switch it.Kind {
+		case Data:
+			return nil
+		case End:
+			a.end()
+			return nil
+		case Barrier:
+			if err := a.barrier(it); err != nil {
+				return err
 			}
-		}
-		if err != nil {
-			return Item{}, err
+		case Cancel:
+			a.cancel(it.Checkpoint)
 		}
 	}
+	return err
 }
 
 // fetch takes one step towards the next item to handle, and reports whether it has it.
 func (a *Aligner) fetch(ctx context.Context, it *Item) (ok bool, err error) {
-	switch {
+	if a.err != nil {
+		return false, a.err
+	}
+	switch err := ctx.Err(); {
+	case err != nil:
+		return false, err
 	case a.hold.hasReady():
 		ok, a.err = a.hold.take(a.decided, it)
 		return ok, a.err

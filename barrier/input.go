@@ -125,7 +125,9 @@ func (in *input) pass(it *Item) {
 	if it.Kind == End {
 		next = it.Seq
 	}
-	in.resume[it.Channel] = max(in.resume[it.Channel], next)
+	if resume := &in.resume[it.Channel]; next > *resume {
+		*resume = next
+	}
 }
 
 // watch sets the deadline for a checkpoint that began at the given time.
