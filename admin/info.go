@@ -68,9 +68,8 @@ func Inspect(dir string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	id := l.ID
 	info := Info{
-		Kind: id.Kind.String(), Format: int(id.Version), ID: hex.EncodeToString(id.Store[:]),
+		Kind: l.ID.Kind.String(), Format: int(l.ID.Version), ID: hex.EncodeToString(l.ID.Store[:]),
 		Closed: l.Clean(), Damaged: len(problems) > 0, Files: []File{},
 	}
 	if err := errors.Join(info.fill(l), l.Close()); err != nil {
@@ -92,6 +91,9 @@ func (info *Info) fill(l *engine.Log) (err error) {
 	}
 	_, info.Next = l.Bounds()
 	info.Records = info.Next - info.First
+	for _, f := range files {
+		info.Records -= f.Skipped
+	}
 	if info.DiskBytes, err = l.StoreBytes(); err != nil {
 		return err
 	}
@@ -102,11 +104,8 @@ func (info *Info) fill(l *engine.Log) (err error) {
 		err = info.fillConsumers(l.Dir)
 	}
 	for _, f := range files {
-		if f.End == format.Start && f.Next > info.First && !contents.Journaled(kind) { // A gap.
-			info.Records -= f.Next - max(f.First, info.First)
-		}
 		info.Damaged = info.Damaged || f.Size < int64(max(f.End, format.Start))
-		live := min(f.Behind, f.Size)
+		live := min(f.Live, f.Size)
 		info.Files, info.LiveBytes = append(info.Files, File{filepath.Base(f.Path), f.Size, live}), info.LiveBytes+live
 	}
 	if kind == format.TTL && err == nil {
@@ -127,7 +126,7 @@ func (info *Info) fillConsumers(dir string) error {
 	return errors.Join(err, q.Close())
 }
 
-// fillJournal also puts each file's live bytes into its Behind.
+// fillJournal also puts each file's live bytes into its Live.
 func (info *Info) fillJournal(l *engine.Log, files []upkeep.FileInfo) error {
 	j, err := contents.OpenJournal(l, nil)
 	if err != nil {
@@ -138,7 +137,7 @@ func (info *Info) fillJournal(l *engine.Log, files []upkeep.FileInfo) error {
 		live[f.ID] = f.Live
 	}
 	for i := range files {
-		files[i].Behind = live[files[i].ID]
+		files[i].Live = live[files[i].ID]
 	}
 	for _, p := range j.Prepared() {
 		info.Prepared = append(info.Prepared, Prepared{p.ID(), p.Len(), p.Data()})

@@ -98,6 +98,21 @@ func TestALogKeepsItsNumbersThroughARepair(t *testing.T) {
 	}
 }
 
+func TestScatteredDamageDoesNotMakeALogGrow(t *testing.T) {
+	var lost []int
+	for n := 6; n < storetest.Records; n += 6 {
+		lost = append(lost, n)
+	}
+	dir := made(t, format.Log).spoil(lost...).write(t)
+	before, err := admin.Inspect(dir)
+	must(t, err)
+	_, err = admin.Repair(t.Context(), dir, admin.RepairOptions{})
+	must(t, err)
+	if after, err := admin.Inspect(dir); err != nil || after.DiskBytes > before.DiskBytes+64<<10 {
+		t.Errorf("%d bytes have become %d, %v", before.DiskBytes, after.DiskBytes, err)
+	}
+}
+
 func TestConsumersKeepTheirPlacesThroughARepair(t *testing.T) {
 	const quick = storetest.Records/2 + 1 // the next item of that consumer
 	for _, c := range []struct {

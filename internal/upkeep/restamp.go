@@ -71,16 +71,16 @@ func (f *leaf) open(fsys disk.FS) (disk.File, error) {
 	}
 	data, err := inMemory(mapped)
 	stamp(data, f.ID, f.Next-f.First)
-	return restamped{data: data}, err
+	return inMemoryFile{data: data}, err
 }
 
-// A restamped is only ever read.
-type restamped struct {
+// An inMemoryFile is only ever read.
+type inMemoryFile struct {
 	disk.File
 	data []byte
 }
 
-func (r restamped) Bytes() []byte                { return r.data }
-func (r restamped) Prepare(_, _ int, _ disk.Use) {}
-func (r restamped) Writer() disk.Writer          { return nil }
-func (r restamped) Close() error                 { return nil }
+func (f inMemoryFile) Bytes() []byte                { return f.data }
+func (f inMemoryFile) Prepare(_, _ int, _ disk.Use) {}
+func (f inMemoryFile) Writer() disk.Writer          { return nil }
+func (f inMemoryFile) Close() error                 { return nil }

@@ -17,11 +17,12 @@ type FileInfo struct {
 	format.Extent // only its ID, if the file is too damaged to say more
 	Path          string
 	Size          int64 // 0 if it is missing
-	// Behind is the room of the records from the number that Files was given on.
-	Behind int64
+	// Live is the room of its live records, and Skipped counts the live numbers of a gap.
+	Live    int64
+	Skipped uint64
 }
 
-// Files describes the log's files, oldest first.
+// Files describes the log's files, oldest first. The records before from are dead.
 func Files(l *engine.Log, from uint64) ([]FileInfo, error) {
 	m, err := l.Now()
 	var files []FileInfo
@@ -38,12 +39,14 @@ func Files(l *engine.Log, from uint64) ([]FileInfo, error) {
 		}
 		switch {
 		case from >= f.Next:
+		case f.End == format.Start:
+			f.Skipped = f.Next - max(f.First, from)
 		case from <= f.First:
-			f.Behind = int64(f.End - format.Start)
+			f.Live = int64(f.End - format.Start)
 		default:
 			_ = l.Scan(from, func(_ engine.Record, at engine.Pos) bool { // What cannot be read is not live.
 				if at.File == id {
-					f.Behind = int64(f.End - at.Offset)
+					f.Live = int64(f.End - at.Offset)
 				}
 				return false
 			})

@@ -43,38 +43,17 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case errors.Is(err, context.Canceled):
 		fmt.Fprintln(stderr, "shale: interrupted")
 	default:
-		fmt.Fprintln(stderr, "shale:", printableLines(err.Error()))
+		complain(cmd, err)
 	}
 	return exitFailed
 }
 
 func newRoot() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "shale",
-		Short:         "Add to, take from, inspect and mend shale stores",
-		Version:       version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			fmt.Fprint(cmd.ErrOrStderr(), cmd.UsageString())
-			return wrongCallf("name a command")
-		},
-	}
-	root.AddCommand(
-		newAdd(),
-		newTake(),
-		newInfo(),
-		newDump(),
-		newLoad(),
-		newVerify(),
-		newRepair(),
-		newBackup(),
-		newCompact(),
-		newPrepared(),
-		newConsumer(),
-		newBench(),
-		newDemo(),
-	)
+	root := newGroup("shale", "Add to, take from, inspect and mend shale stores",
+		newAdd(), newTake(), newInfo(), newDump(), newLoad(), newVerify(), newRepair(), newBackup(), newCompact(),
+		newPrepared(), newConsumer(), newBench(), newDemo())
+	root.Args = nil // Cobra then suggests a command for a misspelt one.
+	root.Version, root.SilenceErrors, root.SilenceUsage = version(), true, true
 	completeFolders(root)
 	return root
 }

@@ -1,7 +1,10 @@
 package command
 
 import (
+	"math/rand/v2"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -37,6 +40,18 @@ func TestPrintableHoldsNoControlCodes(t *testing.T) {
 	got := string(appendPrintable(nil, []byte("é\t\"a\" \x1b[2J\n\xff\u009b\u202e\uFFFD")))
 	if want := "é\t\"a\" " + `\x1b[2J\n\xff\u009b\u202e` + "\uFFFD"; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestPrintableEscapesAsGoDoes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	data := make([]byte, 64<<10)
+	for i := range data {
+		data[i] = byte(rng.Uint32())
+	}
+	data = slices.DeleteFunc(data, func(c byte) bool { return c == '\t' || c == '"' || c == '\\' }) // These stay as they are.
+	if text := string(data) + "😀\U000E0001\xc3"; `"`+printable(text)+`"` != strconv.QuoteToGraphic(text) {
+		t.Error("the escapes differ")
 	}
 }
 

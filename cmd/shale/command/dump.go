@@ -89,7 +89,7 @@ func (d *dumper) check(kind format.Kind) error {
 func (d *dumper) run(dir string) (err error) {
 	l, err := engine.Inspect(dir)
 	if errors.Is(err, segment.ErrCorrupt) && !d.follow {
-		fmt.Fprintln(d.cmd.ErrOrStderr(), "shale:", printableLines(err.Error()))
+		complain(d.cmd, err)
 		l, _, err = upkeep.Salvage(dir)
 		d.damaged = err == nil
 	}
@@ -120,7 +120,7 @@ func (d *dumper) run(dir string) (err error) {
 func (d *dumper) printKeys(dir string) error {
 	s, err := ttl.Open(dir, ttl.Options{Storage: segment.Options{ReadOnly: true}})
 	if errors.Is(err, segment.ErrCorrupt) && !d.damaged {
-		fmt.Fprintln(d.cmd.ErrOrStderr(), "shale:", printableLines(err.Error()))
+		complain(d.cmd, err)
 		d.damaged = true
 		s, err = ttl.Open(dir, ttl.Options{Storage: segment.Options{ReadOnly: true}, Salvage: true})
 	}
@@ -170,7 +170,7 @@ func (d *dumper) print(head contents.Head, source contents.Source) (err error) {
 		err = source(func(it *contents.Item) error {
 			if it.Damage != nil {
 				d.damaged = true
-				fmt.Fprintln(d.cmd.ErrOrStderr(), "shale:", it.Damage)
+				complain(d.cmd, it.Damage)
 			}
 			return write(it)
 		})

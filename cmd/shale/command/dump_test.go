@@ -93,6 +93,15 @@ func TestLoadTakesTheFileAsItIsSaved(t *testing.T) {
 	}
 }
 
+func TestRecordsLongerThanAReadRoundTrip(t *testing.T) {
+	dir, text := t.TempDir(), strings.Repeat("a\n"+strings.Repeat("é", readSize)+"\n\n", 3)
+	mustRun(t, text, "add", filepath.Join(dir, "a"))
+	mustRun(t, mustRun(t, "", "dump", "--json", filepath.Join(dir, "a")), "load", filepath.Join(dir, "b"))
+	if mustRun(t, "", "take", filepath.Join(dir, "b")) != text {
+		t.Error("the text has changed")
+	}
+}
+
 func TestLoadNamesTheBadLineAndLeavesNothing(t *testing.T) {
 	edit := func(old, with string) string { return strings.Replace(smallDump, old, with, 1) }
 	dir := filepath.Join(t.TempDir(), "new")

@@ -44,6 +44,11 @@ func errDamaged(dir string) error {
 	return fmt.Errorf("the store is %w. To see where, run: shale verify %s", segment.ErrCorrupt, shellWord(dir))
 }
 
+// journaled reports whether a kind of store numbers its stored operations, and not what it holds.
+func journaled(kind string) bool {
+	return kind == format.Journal.String() || kind == format.TTL.String()
+}
+
 // noun returns what a kind of store holds.
 func noun(kind string) string {
 	switch kind {
@@ -64,7 +69,7 @@ func printInfo(w io.Writer, info *admin.Info) error {
 	fmt.Fprintf(t, "kind\t%s, format %d\nid\t%s\nstate\t%s\n", info.Kind, info.Format, info.ID, state)
 	fmt.Fprintf(t, "%ss\t%s", noun(info.Kind), humanize.Comma(int64(info.Records)))
 	switch {
-	case info.Kind == format.Journal.String() || info.Kind == format.TTL.String():
+	case journaled(info.Kind):
 		fmt.Fprintf(t, ", from %s\n", counted(info.Next-info.First, "stored operation"))
 	case info.First == info.Next:
 		fmt.Fprintf(t, "; the next is number %d\n", info.Next)

@@ -16,22 +16,16 @@ import (
 	"github.com/shale/shale/internal/dump"
 )
 
-func printable(text string) string { return string(appendPrintable(nil, []byte(text))) }
-
-// printableLines is printable, except that it keeps the line feeds.
-func printableLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i := range lines {
-		lines[i] = printable(lines[i])
-	}
-	return strings.Join(lines, "\n")
+// complain prints an error, which may hold a user's bytes.
+func complain(cmd *cobra.Command, err error) {
+	fmt.Fprintln(cmd.ErrOrStderr(), "shale:", printableLines(err.Error()))
 }
 
 func jsonFlag(cmd *cobra.Command, asJSON *bool) {
 	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON, for scripts")
 }
 
-func printJSON[T any](cmd *cobra.Command, value T) error {
+func printJSON(cmd *cobra.Command, value any) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err == nil {
 		_, err = cmd.OutOrStdout().Write(append(dump.ASCII(text), '\n'))
@@ -86,36 +80,4 @@ func showProgress(cmd *cobra.Command) (opts admin.Options, done func()) {
 			_ = bar.Finish()
 		}
 	}
-}
-
-// completeFolders lets a shell complete the arguments that are folders, which come first.
-func completeFolders(cmd *cobra.Command) {
-	folders := strings.Count(cmd.Use, " DIR") + strings.Count(cmd.Use, " TO")
-	if others := cmd.ValidArgsFunction; folders > 0 {
-		cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
-			switch {
-			case len(args) < folders:
-				return nil, cobra.ShellCompDirectiveFilterDirs
-			case others != nil:
-				return others(cmd, args, begun)
-			}
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-	}
-	for _, sub := range cmd.Commands() {
-		completeFolders(sub)
-	}
-}
-
-// newGroup returns a command that only holds others.
-func newGroup(name, short string, verbs ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: name, Short: short, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			fmt.Fprint(cmd.ErrOrStderr(), cmd.UsageString())
-			return wrongCallf("name a command")
-		},
-	}
-	cmd.AddCommand(verbs...)
-	return cmd
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shale/shale/admin"
-	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/txjournal"
@@ -24,60 +23,10 @@ func newPrepared() *cobra.Command {
 	)
 }
 
-// requireKind also keeps an Open from creating a store where there is none.
-func requireKind(dir string, want format.Kind) error {
-	kind, err := folder.KindOf(dir)
-	if err == nil && kind != want {
-		return fmt.Errorf("%q holds a %v, not a %v", dir, kind, want)
-	}
-	return err
-}
-
-// newList returns a command that prints one part of a store's Info.
-func newList[T any](short string, kind format.Kind, part func(admin.Info) []T, printRows func(io.Writer, []T)) *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
-		Use: "list DIR", Short: short, Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := requireKind(args[0], kind); err != nil {
-				return err
-			}
-			info, err := admin.Inspect(args[0])
-			switch {
-			case err != nil:
-				return err
-			case asJSON:
-				err = printJSON(cmd, append([]T{}, part(info)...))
-			default:
-				t := newTable(cmd.OutOrStdout())
-				printRows(t, part(info))
-				err = t.Flush()
-			}
-			if err == nil && info.Damaged {
-				return errDamaged(args[0])
-			}
-			return err
-		},
-	}
-	jsonFlag(cmd, &asJSON)
-	return cmd
-}
-
 func printPrepared(table io.Writer, all []admin.Prepared) {
 	fmt.Fprintln(table, "PREPARED\tOPERATIONS\tDATA")
 	for _, p := range all {
 		fmt.Fprintf(table, "%d\t%d\t%.64q\n", p.ID, p.Ops, p.Data)
-	}
-}
-
-// completeSecond offers the second argument from what the store in the first holds.
-func completeSecond(choices func(admin.Info) []string) cobra.CompletionFunc {
-	return func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-		if len(args) != 1 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		info, _ := admin.Inspect(args[0]) // Then there is nothing to offer.
-		return choices(info), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 

@@ -58,10 +58,9 @@ func printOutcome(out io.Writer, o *admin.Outcome, opts admin.RepairOptions) err
 		return w.Flush()
 	}
 	_ = printProblems(w, o.Problems) // Flush reports it.
-	journaled := o.Kind == format.Journal.String() || o.Kind == format.TTL.String()
 	kept := noun(o.Kind)
 	lost := kept
-	if journaled {
+	if journaled(o.Kind) {
 		kept, lost = "record", "stored operation"
 	}
 	fmt.Fprintf(w, "\nkept: %s\n", counted(o.Kept, kept))

@@ -131,7 +131,7 @@ func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Consumer) (damaged erro
 			if !t.skipDamaged {
 				return fmt.Errorf("%w; --skip-damaged goes on behind it", err)
 			}
-			fmt.Fprintln(cmd.ErrOrStderr(), "shale:", err)
+			complain(cmd, err)
 			damaged = errors.New("damaged items were skipped")
 			err = from.Remove(damage.Last)
 		}

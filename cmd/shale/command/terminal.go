@@ -17,6 +17,17 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
+func printable(text string) string { return string(appendPrintable(nil, []byte(text))) }
+
+// printableLines is printable, except that it keeps the line feeds.
+func printableLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i := range lines {
+		lines[i] = printable(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}
+
 // appendPrintable appends data, with Go's escapes for all that a terminal would not simply show.
 func appendPrintable(text, data []byte) []byte {
 	if ascii.ValidPrint(data) {
