@@ -91,6 +91,21 @@ func BenchmarkTTL(b *testing.B) {
 	})
 }
 
+func BenchmarkTTLFollower(b *testing.B) {
+	dir, keys := b.TempDir(), ttlKeys(1000)
+	writer := filledTTL(b, dir, unsynced, len(keys))
+	s := filledTTL(b, dir, segment.Options{ReadOnly: true}, 0)
+	each(b, "writes", []int{0, 1}, func(b *testing.B, writes int) {
+		for i := 0; b.Loop(); i++ {
+			for range writes {
+				check(b, writer.Touch(keys[i%len(keys)]))
+			}
+			_, err := s.Get(keys[i%len(keys)])
+			check(b, err)
+		}
+	})
+}
+
 func BenchmarkTTLSet(b *testing.B) {
 	for _, mode := range syncModes {
 		b.Run(mode.String(), func(b *testing.B) {
@@ -184,7 +199,8 @@ func BenchmarkTTLNode(b *testing.B) {
 			return node
 		}
 		for _, key := range ttlKeys(1000) {
-			defer start("/" + key).Close()
+			node := start("/" + key)
+			defer node.Close()
 		}
 		for b.Loop() {
 			check(b, start(strings.Repeat("/step", depth)).Delete(b.Context()))
@@ -309,4 +325,15 @@ func BenchmarkTTLOpen(b *testing.B) {
 		}
 		b.ReportMetric(grown/float64(n), "heap-B/key")
 	})
+}
+
+func BenchmarkTTLOpenCold(b *testing.B) {
+	dir := b.TempDir()
+	check(b, filledTTL(b, dir, unsynced, 1_000_000**scale).Close())
+	for b.Loop() {
+		chill(b, dir)
+		s, err := ttl.Open(dir, ttl.Options{})
+		check(b, err)
+		check(b, s.Close())
+	}
 }

@@ -1,6 +1,9 @@
 package lease
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Stats describe a [Queue] at one moment.
 type Stats struct {
@@ -41,6 +44,7 @@ func (q *Queue) Stats() Stats {
 	stats := Stats{Memory: q.budget, Admitted: q.admitted, TimedOut: q.timedOut, Refused: q.refused}
 	for _, p := range q.pools {
 		s := PoolStats{Name: p.terms.Pool, Slots: p.terms.Slots, Memory: p.terms.Memory}
+		s.Running, s.Waiting = slices.Grow(s.Running, p.running.len), slices.Grow(s.Waiting, p.waiting.len)
 		var remote []*ticket
 		if q.shared != nil {
 			s.Slots, remote = q.shared.lines[p].slots, q.shared.lines[p].tickets
