@@ -1,21 +1,21 @@
 package bench
 
 import (
-	"flag"
+	"errors"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/txjournal"
 )
-
-var manyRecords = flag.Int("journal.records", 1_000_000, "how many records BenchmarkJournalOpen loads")
 
 func openJournal(b *testing.B, dir string, opts segment.Options) *txjournal.Journal {
 	j, err := txjournal.Open(dir, txjournal.Options{Storage: opts})
@@ -46,13 +46,35 @@ func scattered(i int) uint64 {
 	return (x ^ x>>32) * 0xd6e8feb86659fd93
 }
 
+// eachOrder runs a benchmark on ids that ascend, and on scattered ones.
+func eachOrder(b *testing.B, run func(b *testing.B, id func(int) uint64)) {
+	b.Run("ids=ascending", func(b *testing.B) { run(b, ascending) })
+	b.Run("ids=scattered", func(b *testing.B) { run(b, scattered) })
+}
+
+func reportEach(b *testing.B, unit string, n int) {
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/"+unit)
+}
+
+// BenchmarkJournalPut replaces records, of which about 16 MiB are live.
 func BenchmarkJournalPut(b *testing.B) {
-	eachMode(b, "size", recordSizes, func(b *testing.B, opts segment.Options, size int) {
-		j, data := openJournal(b, b.TempDir(), opts), payloads(1, size)[0]
-		b.SetBytes(int64(size))
-		for id := uint64(0); b.Loop(); id++ {
-			check(b, j.Put(id%1000, data))
-		}
+	for _, mode := range syncModes {
+		b.Run(mode.String(), func(b *testing.B) {
+			eachSize(b, func(b *testing.B, records [][]byte) {
+				j, live := openJournal(b, b.TempDir(), segment.Options{Sync: mode}), 1+16<<20/(meanSize(records)+64)
+				for i := 0; b.Loop(); i++ {
+					check(b, j.Put(uint64(i%live), records[i&(len(records)-1)]))
+				}
+			})
+		})
+	}
+}
+
+func BenchmarkJournalDelete(b *testing.B) {
+	eachOrder(b, func(b *testing.B, id func(int) uint64) {
+		j := openJournal(b, b.TempDir(), unsynced)
+		fillJournal(b, j, b.N, 16, id)
+		together(b, 1, func(i int) error { return j.Delete(id(i)) })
 	})
 }
 
@@ -79,6 +101,109 @@ func BenchmarkJournalCommit(b *testing.B) {
 	})
 }
 
+// BenchmarkJournalCommitIDs commits ten records of 256 bytes. Replacing them adds compaction's work.
+func BenchmarkJournalCommitIDs(b *testing.B) {
+	each(b, "live", []int{100_000, math.MaxInt32}, func(b *testing.B, live int) {
+		eachOrder(b, func(b *testing.B, id func(int) uint64) {
+			j, values := openJournal(b, b.TempDir(), unsynced), payloads(10, 256)
+			together(b, 1, func(i int) error {
+				tx := j.Begin()
+				for k, data := range values {
+					_ = tx.Put(id((i*len(values)+k)%live), data) // Commit reports it.
+				}
+				return tx.Commit()
+			})
+		})
+	})
+}
+
+// BenchmarkJournalHugeTx also reports the longest that a Get has waited meanwhile.
+func BenchmarkJournalHugeTx(b *testing.B) {
+	eachMode(b, "ops", []int{10_000, 1_000_000 * *scale}, func(b *testing.B, opts segment.Options, ops int) {
+		eachOrder(b, func(b *testing.B, id func(int) uint64) {
+			j, data := openJournal(b, b.TempDir(), opts), payloads(1, 64)[0]
+			check(b, j.Put(0, nil))
+			stall := watch(time.Millisecond, func() int64 {
+				began := time.Now()
+				_, _ = j.Get(0) // Only its time counts.
+				return int64(time.Since(began))
+			})
+			for n := 0; b.Loop(); {
+				tx := j.Begin()
+				for range ops {
+					n++
+					_ = tx.Put(id(n), data) // Commit reports it.
+				}
+				check(b, tx.Commit())
+			}
+			reportEach(b, "put", ops)
+			b.ReportMetric(float64(stall()), "stall-ns")
+		})
+	})
+}
+
+// BenchmarkJournalShapes times what passes over a whole journal, for each thing that it can be full of.
+func BenchmarkJournalShapes(b *testing.B) {
+	n, data := 300_000**scale, payloads(1, 64)[0]
+	updates := func(records int) func(*txjournal.Journal, int) error {
+		return func(j *txjournal.Journal, i int) error {
+			if i < records {
+				return j.Put(uint64(i), data)
+			}
+			return j.Update(uint64(i%records), data)
+		}
+	}
+	pairs := func(end func(*txjournal.Tx) error) func(*txjournal.Journal, int) error {
+		return func(j *txjournal.Journal, i int) error {
+			if i%2 == 1 {
+				return nil
+			}
+			tx := j.Begin()
+			return errors.Join(tx.Put(uint64(i), data), tx.Put(uint64(i+1), data), end(tx))
+		}
+	}
+	for _, shape := range []struct {
+		name  string
+		write func(j *txjournal.Journal, i int) error
+	}{
+		{"ascending", updates(n)},
+		{"scattered", func(j *txjournal.Journal, i int) error { return j.Put(scattered(i), data) }},
+		{"short records", updates(n / 3)},
+		{"long records", updates(3)},
+		{"commits", pairs((*txjournal.Tx).Commit)},
+		{"prepared", pairs(func(tx *txjournal.Tx) error { _, err := tx.Prepare(nil); return err })},
+	} {
+		b.Run(shape.name, func(b *testing.B) {
+			dir, opts := b.TempDir(), segment.Options{Sync: segment.SyncNever, SegmentSize: 4 << 20}
+			j := openJournal(b, dir, opts)
+			for i := range n {
+				check(b, shape.write(j, i))
+			}
+			timed := func(name string, op func() error) {
+				b.Run(name, func(b *testing.B) {
+					for b.Loop() {
+						check(b, op())
+					}
+					reportEach(b, "entry", n)
+				})
+			}
+			reopen := func() (err error) {
+				if err = j.Close(); err == nil {
+					j, err = txjournal.Open(dir, txjournal.Options{Storage: opts})
+				}
+				return err
+			}
+			timed("Open", reopen)
+			timed("ViewAll", func() error { return j.ViewAll(func(txjournal.Record) bool { return true }) })
+			timed("Prepared", func() error { j.Prepared(); return nil })
+			timed("Stats", func() error { j.Stats(); return nil })
+			timed("Compact", func() error { return j.Compact(b.Context()) })
+			timed("OpenCompacted", reopen)
+			check(b, j.Close())
+		})
+	}
+}
+
 func BenchmarkJournalTwoPhase(b *testing.B) {
 	eachMode(b, "writers", []int{1, 64}, func(b *testing.B, opts segment.Options, writers int) {
 		j, data := openJournal(b, b.TempDir(), opts), payloads(1, 256)[0]
@@ -95,24 +220,54 @@ func BenchmarkJournalTwoPhase(b *testing.B) {
 }
 
 func BenchmarkJournalGet(b *testing.B) {
-	each(b, "readers", []int{1, 8}, func(b *testing.B, readers int) {
-		const records = 300_000
-		j := openJournal(b, b.TempDir(), unsynced)
-		fillJournal(b, j, records, 256, ascending)
-		together(b, readers, func(i int) error { _, err := j.Get(scattered(i) % records); return err })
+	records := 300_000 * *scale
+	j, data := openJournal(b, b.TempDir(), unsynced), payloads(1, 256)[0]
+	fillJournal(b, j, records, len(data), ascending)
+	get := func(i int) error { _, err := j.Get(scattered(i) % uint64(records)); return err }
+	each(b, "readers", []int{1, 8, 512}, func(b *testing.B, readers int) { together(b, readers, get) })
+	b.Run("beside a writer", func(b *testing.B) {
+		i := 0
+		defer watch(0, func() int64 { i++; check(b, j.Put(uint64(i%records), data)); return 0 })()
+		together(b, 1, get)
 	})
 }
 
+// BenchmarkJournalRecords copies out all records. Beside a writer, it also reports what a Put then takes.
 func BenchmarkJournalRecords(b *testing.B) {
-	const records = 300_000
-	j := openJournal(b, b.TempDir(), unsynced)
-	fillJournal(b, j, records, 256, ascending)
-	for b.Loop() {
-		for _, err := range j.Records() {
-			check(b, err)
+	eachOrder(b, func(b *testing.B, id func(int) uint64) {
+		dir, records, data := b.TempDir(), 300_000**scale, payloads(1, 256)[0]
+		j := openJournal(b, dir, unsynced)
+		fillJournal(b, j, records, len(data), id)
+		loop := func(b *testing.B, before func()) {
+			for b.Loop() {
+				before()
+				for _, err := range j.Records() {
+					check(b, err)
+				}
+			}
+			reportEach(b, "record", records)
 		}
-	}
-	b.ReportMetric(float64(b.Elapsed())/float64(b.N*records), "ns/record")
+		b.Run("warm", func(b *testing.B) { loop(b, func() {}) })
+		b.Run("cold, with Open", func(b *testing.B) {
+			loop(b, func() {
+				b.StopTimer()
+				check(b, j.Close())
+				chill(b, dir)
+				b.StartTimer()
+				var err error
+				j, err = txjournal.Open(dir, txjournal.Options{Storage: unsynced})
+				check(b, err)
+			})
+		})
+		b.Run("beside a writer", func(b *testing.B) {
+			puts := 0
+			stop := watch(0, func() int64 { puts++; check(b, j.Put(id(puts%records), data)); return 0 })
+			loop(b, func() {})
+			stop()
+			b.ReportMetric(float64(b.Elapsed())/float64(puts), "ns/put")
+		})
+		check(b, j.Close())
+	})
 }
 
 // BenchmarkJournalOpen reports the time and the heap that a record of 64 bytes costs.
@@ -123,8 +278,8 @@ func BenchmarkJournalOpen(b *testing.B) {
 		runtime.ReadMemStats(&m)
 		return float64(m.HeapAlloc)
 	}
-	run := func(b *testing.B, id func(int) uint64) {
-		dir, n := b.TempDir(), *manyRecords
+	eachOrder(b, func(b *testing.B, id func(int) uint64) {
+		dir, n := b.TempDir(), 1_000_000**scale
 		j, err := txjournal.Open(dir, txjournal.Options{Storage: unsynced})
 		check(b, err)
 		fillJournal(b, j, n, 64, id)
@@ -140,10 +295,8 @@ func BenchmarkJournalOpen(b *testing.B) {
 			check(b, loaded.Close())
 			b.StartTimer()
 		}
-		b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/record")
-	}
-	b.Run("ids=ascending", func(b *testing.B) { run(b, ascending) })
-	b.Run("ids=scattered", func(b *testing.B) { run(b, scattered) })
+		reportEach(b, "record", n)
+	})
 }
 
 // BenchmarkJournalChurn replaces records of 1 KiB among 64 MiB of live ones, in files of 4 MiB. It
@@ -173,7 +326,7 @@ func BenchmarkJournalChurn(b *testing.B) {
 				for i := range ids {
 					ids[i] = churn.id(rng)
 				}
-				before, peak := j.Stats(), watchFolder(dir)
+				before, peak := j.Stats(), watch(20*time.Millisecond, func() int64 { return folderSize(dir) })
 				together(b, writers, func(i int) error {
 					began := time.Now()
 					err := j.Put(ids[i], data)
@@ -190,27 +343,26 @@ func BenchmarkJournalChurn(b *testing.B) {
 	}
 }
 
-// watchFolder samples the size of a folder until peak is called.
-func watchFolder(dir string) (peak func() int64) {
+func folderSize(dir string) (total int64) {
+	paths, _ := filepath.Glob(filepath.Join(dir, "*")) // The pattern is sound.
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			total += info.Size()
+		}
+	}
+	return total
+}
+
+// watch calls sample again and again, with a pause, until peak is called.
+func watch(pause time.Duration, sample func() int64) (peak func() int64) {
 	var most int64
 	var wg sync.WaitGroup
-	stop := make(chan struct{})
+	var stop atomic.Bool
 	wg.Go(func() {
-		for {
-			var total int64
-			paths, _ := filepath.Glob(filepath.Join(dir, "*")) // The pattern is sound.
-			for _, path := range paths {
-				if info, err := os.Stat(path); err == nil {
-					total += info.Size()
-				}
-			}
-			most = max(most, total)
-			select {
-			case <-stop:
-				return
-			case <-time.After(20 * time.Millisecond):
-			}
+		for more := true; more; more = !stop.Load() {
+			most = max(most, sample())
+			time.Sleep(pause)
 		}
 	})
-	return func() int64 { close(stop); wg.Wait(); return most }
+	return func() int64 { stop.Store(true); wg.Wait(); return most }
 }
