@@ -23,9 +23,9 @@ func (c *Compactor) due() bool {
 	if c.full && !c.holds(c.lapEnd) && dead-c.residue > live/8+leastGain {
 		c.beginLap()
 	}
-	// The slack of one file lets records that die young do so before they are copied.
+	// In a small store, the slack of one file lets records that die young do so before they are copied.
 	return c.holds(c.lapEnd) ||
-		len(c.ledger.files) > 1 && (c.ledger.files[0].Live == 0 || dead > live+c.fileSize)
+		len(c.ledger.files) > 1 && (c.ledger.files[0].Live == 0 || dead > max(live, min(live, c.fileSize)+c.fileSize))
 }
 
 // behind reports whether there is so much garbage that writers must be slowed.

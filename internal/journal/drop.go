@@ -27,7 +27,7 @@ func (j *Journal) writeMark(front uint64) error {
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	j.mu.Lock()
-	for _, t := range j.txs.all() { // No recount would follow a Commit that still listed those files.
+	for t := range j.txs.each { // No recount would follow a Commit that still listed those files.
 		t.counts = countsFrom(t.counts, front)
 	}
 	entries := slices.Concat(j.recounts(front), j.strandedDeletes(front))
@@ -50,10 +50,8 @@ func (j *Journal) writeMark(front uint64) error {
 // recounts returns a Commit for each trace whose last one would be out of date without the files
 // before front. A load that ends with such a Commit thus knows that it has missed the next.
 func (s *state) recounts(front uint64) (entries []entry) {
-	for _, t := range s.traces.all() {
-		if t.uncounted != 0 || t.counts[0].File < front {
-			entries = append(entries, entry{head: head{kind: Commit, copy: true, tx: t.id}, earlier: countsFrom(slices.Clone(t.counts), front)})
-		}
+	for _, t := range s.traces.byID(func(t *txn) bool { return t.uncounted != 0 || t.counts[0].File < front }) {
+		entries = append(entries, entry{head: head{kind: Commit, copy: true, tx: t.id}, earlier: countsFrom(slices.Clone(t.counts), front)})
 	}
 	return entries
 }

@@ -28,6 +28,8 @@ func (j *Journal) follow() error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.shown.Lock()
+	defer j.shown.Unlock()
 	_, first := j.log.Front()
 	err := engine.ErrNotFound
 	if !j.loading() {

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"runtime"
 	"slices"
 	"sort"
 
@@ -60,6 +61,12 @@ const fanout = 64
 // enters a node only for an id below hi.
 type span struct{ lo, hi uint64 }
 
+// guess returns where id is likely to lie among n keys. Where ids are dense or evenly spread, that
+// saves most of a search's cache misses.
+func (in span) guess(id uint64, n int) int {
+	return min(int(float64(id-in.lo)*float64(n)/float64(in.hi-in.lo)), n-1)
+}
+
 // floor returns the position of the last key whose id is not above id, or -1.
 func (n *node) floor(id uint64, in span) int {
 	keys := n.keys
@@ -73,8 +80,7 @@ func (n *node) floor(id uint64, in span) int {
 	if id < in.lo {
 		return -1
 	}
-	// Where ids are dense or evenly spread, a guess saves most of a search's cache misses.
-	i := min(int(float64(id-in.lo)*float64(len(keys))/float64(in.hi-in.lo)), last)
+	i := in.guess(id, len(keys))
 	for keys[i].id > id {
 		i--
 	}
@@ -168,6 +174,23 @@ func (n *node) leaves(visit func([]piece) bool) bool {
 		}
 	}
 	return true
+}
+
+// fetch loads the pieces that operations will look at. Nothing waits for one load before it begins the next.
+func (x *index) fetch(ops []op) {
+	var sum uint64
+	for k := range ops {
+		id, in, n := ops[k].id, span{}, &x.root
+		for n.kids != nil {
+			i := max(n.floor(id, in), 0)
+			in, n = n.spanOf(i, in), &n.kids[i]
+		}
+		if in.lo <= id && id < in.hi {
+			i := in.guess(id, len(n.keys))
+			sum += n.keys[max(i-2, 0)].id + n.keys[i].id + n.keys[min(i+2, len(n.keys)-1)].id
+		}
+	}
+	runtime.KeepAlive(sum)
 }
 
 // snapshot returns a tree that will not change.
@@ -335,13 +358,15 @@ func (x *index) insert(key piece) {
 func (x *index) split(n *node, i int) *node {
 	right := &node{gen: x.gen}
 	x.onPath = false
-	if leaf := n.kids == nil; leaf && i == fanout && x.atEnd() {
+	if n.kids == nil && i == fanout && x.atEnd() {
 		right.keys = make([]piece, 0, fanout) // Ascending ids leave full leaves behind them.
 		return right
-	} else if !leaf {
-		n.kids, right.kids = slices.Clone(n.kids[:fanout/2]), slices.Clone(n.kids[fanout/2:])
 	}
-	n.keys, right.keys = refit(n.keys[:fanout/2]), refit(n.keys[fanout/2:])
+	const stay = fanout * 5 / 8 // in their array, which they fill well enough
+	if n.kids != nil {
+		n.kids, right.kids = slices.Clone(n.kids[:stay]), slices.Clone(n.kids[stay:])
+	}
+	n.keys, right.keys = n.keys[:stay], refit(n.keys[stay:])
 	return right
 }
 

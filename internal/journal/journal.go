@@ -60,13 +60,14 @@ type Journal struct {
 	tail    uint64 // its file; likewise
 	first   uint64 // the first file; likewise
 
-	mu sync.RWMutex
+	mu briefLock
 	state
 	written, copied int64 // bytes, since Open
 	lead            lead
 	settling        bool        // a goroutine applies what nobody waits for
 	closed          atomic.Bool // set under mu
 
+	shown     shown
 	snapshots snapshots
 	tasks     sync.WaitGroup
 	closeOnce sync.Once
@@ -89,6 +90,7 @@ func Open(dir string, cfg Config) (*Journal, error) {
 func OpenOn(log *engine.Log, cfg Config) (*Journal, error) {
 	cfg.Storage = segment.Options(log.Options())
 	j := &Journal{log: log, cfg: cfg}
+	j.shown.root = &j.index.root
 	j.compactor = compact.New((*mover)(j), &j.ledger, &j.mu, cfg.Storage)
 	if err := j.open(); err != nil {
 		return nil, fmt.Errorf("open %v %q: %w", log.ID.Kind, log.Dir, errors.Join(err, j.Close()))
@@ -157,10 +159,6 @@ func (j *Journal) Stats() Stats {
 		WrittenBytes: j.written, CopiedBytes: j.copied, Syncs: log.Syncs, SyncTime: log.SyncTime,
 	}
 	s.LiveBytes, s.DeadBytes = j.ledger.Totals()
-	for _, t := range j.txs.all() {
-		if t.prepare == nil {
-			s.OpenTxs++
-		}
-	}
+	s.OpenTxs = j.txs.len() - j.txs.prepared
 	return s
 }

@@ -196,7 +196,7 @@ func (l *loader) condemn(tx, file uint64) error {
 // checkPrepared condemns the prepared transactions that are not whole. Operations that were moved after
 // a Prepare was written are in none of its counts, so only their number tells.
 func (l *loader) checkPrepared() error {
-	for _, t := range l.j.txs.all() {
+	for t := range l.j.txs.each {
 		if l.j.sort(t); t.prepare == nil {
 			continue
 		}
@@ -212,7 +212,7 @@ func (l *loader) checkPrepared() error {
 // checkTraces condemns the transactions whose last counts are lost, and copies perhaps with them.
 // Copies that no Commit counts are otherwise what a step leaves that was cut short.
 func (l *loader) checkTraces() error {
-	for _, t := range l.j.traces.all() {
+	for t := range l.j.traces.each {
 		damageBehind := t.uncounted != 0 && len(l.damage) > 0 && l.damage[len(l.damage)-1].Last > t.uncounted
 		if damageBehind || t.counts[0].File < l.j.first {
 			if err := l.condemn(t.id, l.j.tail); err != nil {

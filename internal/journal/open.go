@@ -53,8 +53,8 @@ func (j *Journal) open() error {
 	j.report.Recovery = j.log.Recovery()
 	if j.cfg.Storage.ReadOnly {
 		// What is unfinished may be in the hands of a live writer, unless damage has taken its commit.
-		for _, t := range j.txs.all() {
-			if len(j.report.Damage) > 0 && t.prepare == nil {
+		if len(j.report.Damage) > 0 {
+			for _, t := range j.txs.byID((*txn).unprepared) {
 				j.report.Dropped = append(j.report.Dropped, t.dropped(Unfinished))
 			}
 		}
@@ -87,13 +87,11 @@ func (j *Journal) open() error {
 
 // dropUnfinished rolls back the transactions that the last writer left open, and returns their ids.
 func (j *Journal) dropUnfinished() (ids []uint64) {
-	for _, t := range j.txs.all() {
-		if t.prepare == nil {
-			ids, j.report.Dropped = append(ids, t.id), append(j.report.Dropped, t.dropped(Unfinished))
-			j.cfg.Storage.Logger.Warn("shale: rolled back a transaction that was left open",
-				"dir", j.log.Dir, "transaction", t.id, "operations", len(t.ops))
-			j.rollBack(t)
-		}
+	for _, t := range j.txs.byID((*txn).unprepared) {
+		ids, j.report.Dropped = append(ids, t.id), append(j.report.Dropped, t.dropped(Unfinished))
+		j.cfg.Storage.Logger.Warn("shale: rolled back a transaction that was left open",
+			"dir", j.log.Dir, "transaction", t.id, "operations", len(t.ops))
+		j.rollBack(t)
 	}
 	return ids
 }

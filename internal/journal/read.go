@@ -37,7 +37,9 @@ func (j *Journal) View(id uint64, fn func(Record)) error {
 	var few [4]piece
 	var pieces []piece
 	return j.read(func() error {
-		if pieces = j.index.root.pieces(few[:0], id); len(pieces) == 0 {
+		j.shown.RLock()
+		defer j.shown.RUnlock()
+		if pieces = j.shown.root.pieces(few[:0], id); len(pieces) == 0 {
 			return errNoRecord(id)
 		}
 		return nil
@@ -56,7 +58,7 @@ func (j *Journal) View(id uint64, fn func(Record)) error {
 	})
 }
 
-// read runs locate under the lock, and then fetch without it. If compaction has taken a file in
+// read runs locate, which takes a lock, and then fetch. If compaction has taken a file in
 // between, it starts again. A follower with an Observer is refreshed only then, so that the Observer's
 // owner can read many records as of its own last Refresh.
 func (j *Journal) read(locate, fetch func() error) error {
@@ -69,10 +71,7 @@ func (j *Journal) read(locate, fetch func() error) error {
 		if j.closed.Load() {
 			return engine.ErrClosed
 		}
-		j.mu.RLock()
-		err := locate()
-		j.mu.RUnlock()
-		if err != nil {
+		if err := locate(); err != nil {
 			return err
 		}
 		if err := fetch(); err == nil || !errors.Is(err, engine.ErrNotFound) {

@@ -34,12 +34,12 @@ func (j *Journal) setFull(full bool) {
 // its next one if that is lost already. While compaction waits for more garbage, only a large
 // transaction is held to that, since it makes none before its commit.
 func (j *Journal) spareStep(b *batch) error {
-	const manyOps, forMark = 4096, 4 << 10
+	const largeTx, forMark = 4096, 4 << 10
 	room, last := j.log.Room(), b.entries[len(b.entries)-1]
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	keep := int64(forMark)
-	if j.compactor.Due() || last.kind.isOp() && last.n > manyOps {
+	if j.compactor.Due() || last.kind.isOp() && last.n > largeTx {
 		_, deletes := j.reserve()
 		step := j.ledger.Live(j.first)
 		largest := step

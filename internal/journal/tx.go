@@ -247,6 +247,8 @@ func (p *Prepared) Ops() iter.Seq2[Op, error] {
 			var o Op
 			var stored op
 			err := p.j.read(func() error {
+				p.j.mu.RLock()
+				defer p.j.mu.RUnlock()
 				t := p.j.prepared[p.t.id] // A follower may have loaded it anew.
 				if t == nil {
 					return ErrTxDone

@@ -3,7 +3,6 @@ package journal
 import (
 	"cmp"
 	"encoding/binary"
-	"maps"
 	"slices"
 )
 
@@ -66,8 +65,9 @@ func countsFrom(counts []FileCount, file uint64) []FileCount {
 
 // A txTable holds transactions by id. Most leave it before the next comes, and never get into its map.
 type txTable struct {
-	latest *txn
-	others map[uint64]*txn
+	latest   *txn
+	others   map[uint64]*txn
+	prepared int // how many have a preparation
 }
 
 // find returns a transaction, or nil.
@@ -93,6 +93,9 @@ func (table *txTable) keep(t *txn) {
 }
 
 func (table *txTable) forget(t *txn) {
+	if t.prepare != nil {
+		table.prepared--
+	}
 	if len(table.others) > 0 {
 		delete(table.others, t.id)
 	}
@@ -101,12 +104,34 @@ func (table *txTable) forget(t *txn) {
 	}
 }
 
-// all returns the transactions by id.
-func (table *txTable) all() []*txn {
-	all := slices.Collect(maps.Values(table.others))
+func (table *txTable) len() int {
 	if table.latest != nil && table.others[table.latest.id] == nil {
-		all = append(all, table.latest)
+		return len(table.others) + 1
 	}
-	slices.SortFunc(all, func(a, b *txn) int { return cmp.Compare(a.id, b.id) })
-	return all
+	return len(table.others)
 }
+
+// each yields the transactions in any order.
+func (table *txTable) each(yield func(*txn) bool) {
+	for _, t := range table.others {
+		if t != table.latest && !yield(t) {
+			return
+		}
+	}
+	if table.latest != nil {
+		yield(table.latest)
+	}
+}
+
+// byID returns the transactions that match.
+func (table *txTable) byID(match func(*txn) bool) (found []*txn) {
+	for t := range table.each {
+		if match(t) {
+			found = append(found, t)
+		}
+	}
+	slices.SortFunc(found, func(a, b *txn) int { return cmp.Compare(a.id, b.id) })
+	return found
+}
+
+func (t *txn) unprepared() bool { return t.prepare == nil }

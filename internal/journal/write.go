@@ -17,6 +17,7 @@ type batch struct {
 	entries  []staged
 	payloads [][]byte
 	scratch  entry
+	peak     int  // the most that buf has held for this user
 	grows    bool // it holds more than deletes and decisions, so it may not use the reserve
 	async    bool // someone relies on it before its flush, so it must go into the file at once
 	missed   bool // its one operation found no record
@@ -36,13 +37,14 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 func newBatch() *batch { return batches.Get().(*batch) }
 
 func (b *batch) free() {
-	if cap(b.buf) <= 16*maxBatch {
-		b.reset()
+	if b.reset(); cap(b.buf) <= max(16*maxBatch, 4*b.peak) { // Small writes must not keep a huge buffer alive.
+		b.peak = 0
 		batches.Put(b)
 	}
 }
 
 func (b *batch) reset() {
+	b.peak = max(b.peak, len(b.buf))
 	b.buf, b.entries, b.grows, b.async, b.missed = b.buf[:0], b.entries[:0], false, false, false
 }
 
@@ -172,8 +174,7 @@ func (j *Journal) append(b *batch, missed *bool, copying bool) (Ticket, error) {
 		seq++
 	}
 	if j.next = seq; j.cfg.Storage.Sync != engine.SyncAlways {
-		j.applyBefore(seq)
-		j.visible.Store(seq)
+		j.showBefore(seq)
 	}
 	size := int64(at.Offset - from)
 	if at.File != j.tail {
@@ -215,8 +216,7 @@ func (j *Journal) show(t Ticket) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if next := min(durable, j.next); next > j.visible.Load() {
-		j.applyBefore(next)
-		j.visible.Store(next)
+		j.showBefore(next)
 		j.compactor.Wrote(0)
 	}
 }
