@@ -57,10 +57,10 @@ func (q *Queue) AddWait(ctx context.Context, items ...[]byte) (last uint64, err 
 }
 
 func (q *Queue) writeWhenRoom(ctx context.Context, items [][]byte) (first uint64, err error) {
-	const minPause, maxPause = 200 * time.Microsecond, 20 * time.Millisecond
+	const shortest, longest = 200 * time.Microsecond, 20 * time.Millisecond
 	q.waiters.Add(1)
 	defer q.waiters.Add(-1)
-	for pause := minPause; ; pause = min(2*pause, maxPause) {
+	for pause := shortest; ; pause = min(2*pause, longest) {
 		q.mu.Lock()
 		if q.room == nil {
 			q.room = make(chan struct{})

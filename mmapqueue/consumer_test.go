@@ -1,8 +1,6 @@
 package mmapqueue
 
 import (
-	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -142,7 +140,7 @@ func TestSpaceComesBackWhateverTheProducerDoes(t *testing.T) {
 				if producer == "closed later" {
 					check(t, q.Close())
 				}
-				if idle(maxWatch + time.Second); d.Used() > 300<<10 {
+				if idle(maxPause + time.Second); d.Used() > 300<<10 {
 					t.Errorf("one item takes %d bytes", d.Used())
 				}
 				idle(time.Minute)
@@ -245,25 +243,4 @@ func refuseTruncate(c simdisk.Call) error {
 		return simdisk.ErrIO
 	}
 	return nil
-}
-
-// A lock without its cursor is damage, so no crash may leave one.
-func TestACursorOutlastsItsLock(t *testing.T) {
-	simulate(t, func(t *testing.T, d *simdisk.Disk) {
-		var moments []*simdisk.Image
-		d.SetHook(func(simdisk.Call) error { moments = append(moments, d.Snapshot()); return nil })
-		q := open(t, d.Path("q"), Options{})
-		check(t, errOf(q.Consumer("a")), q.DeleteConsumer("a"))
-		d.SetHook(nil)
-		rng := rand.New(rand.NewPCG(1, 2))
-		for _, moment := range slices.Repeat(moments, 20) {
-			files := moment.Cut(rng).Files()
-			for _, stem := range []string{"q/consumer", "q/consumer-a"} {
-				_, hasLock := files[stem+".lock"]
-				if _, hasCursor := files[stem+".cursor"]; hasLock && !hasCursor {
-					t.Fatalf("a power cut left %s.lock without its cursor", stem)
-				}
-			}
-		}
-	})
 }

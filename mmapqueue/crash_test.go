@@ -50,6 +50,9 @@ func openPair(dir string, apart bool) (p pair, err error) {
 	}
 	_, places, err := p.near.roster.Places()
 	for _, place := range places {
+		if p.owner(place.Consumer) == nil {
+			return p, errors.Join(fmt.Errorf("nobody has made the consumer %q", place.Consumer), p.Close())
+		}
 		err = errors.Join(err, errOf(p.owner(place.Consumer).Consumer(place.Consumer)))
 	}
 	if err != nil {
@@ -263,9 +266,12 @@ func TestEachSyncOfACursorOrAMoveIsNeeded(t *testing.T) {
 	if !*teeth {
 		t.Skip("it is slow, and needs -teeth")
 	}
-	crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true), asideSubject()},
-		"(*Log).", "makeDir", "(*Cell).Own", // Package promises tests the log's.
-		"< mmapqueue.", "Flush < engine.(*Roster).ring", "furnish") // These keep counters, or files that Open can make again.
+	elsewhere := []string{
+		"(*Log).", "MakeDir", "(*Cell).Own", // Package promises tests the log's.
+		"in mmapqueue.", "saveHead", "(*Roster).own <", "(*Roster).enrol", "(*Roster).removeConsumer", // See syncs_test.go.
+	}
+	t.Run("cursors", func(t *testing.T) { crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true)}, elsewhere...) })
+	t.Run("aside", func(t *testing.T) { crashtest.Teeth(t, []crashtest.Tester{asideSubject()}, elsewhere...) })
 }
 
 func TestCloseRacesWithEachCall(t *testing.T) {

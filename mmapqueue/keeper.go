@@ -2,10 +2,12 @@ package mmapqueue
 
 import (
 	"errors"
+	"io"
 	"math"
 	"sync/atomic"
 	"time"
 
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/roster"
 	"github.com/shale/shale/segment"
 )
@@ -18,11 +20,14 @@ type keeper struct {
 
 	timer *time.Timer
 	due   time.Time     // zero while no tick is
-	watch time.Duration // the pause before the next look at what other processes have done
+	pause time.Duration // before the next look at what other processes have done
+
+	watch io.Closer // lets them wake the producer instead; under Queue.workMu
 }
 
-// maxWatch is how long a large backlog that another process has drained may keep its space.
-const maxWatch = 4 * time.Second
+// maxPause is how long a large backlog that another process has drained may keep its space, where the
+// system has no watches.
+const maxPause = 4 * time.Second
 
 func (k *keeper) stop() {
 	if k.timer != nil {
@@ -95,7 +100,7 @@ func (q *Queue) tick() {
 	q.mu.Lock()
 	k := &q.keeper
 	if k.due = (time.Time{}); k.changed.Swap(false) {
-		k.watch = 0
+		k.pause = 0
 	}
 	var err error
 	if q.role == roster.Producer {
@@ -103,9 +108,9 @@ func (q *Queue) tick() {
 	}
 	q.mu.Unlock()
 
-	watch := false
+	awaits := false
 	if err = errors.Join(err, q.flushNotes()); err == nil {
-		watch, err = q.awaitsOthers()
+		awaits, err = q.awaitsOthers()
 	}
 	if errors.Is(err, segment.ErrFailed) {
 		return // It is logged, and each later write reports it.
@@ -113,15 +118,39 @@ func (q *Queue) tick() {
 	if err != nil {
 		q.log.Options().Logger.Warn("shale: cannot give back a queue's space", "dir", q.Path(), "cause", err)
 	}
-	if watch || err != nil {
+	if awaits && q.role == roster.Producer && k.watch != nil {
+		return
+	}
+	if awaits && q.role == roster.Producer { // The next look covers what came before the watch.
+		k.watch, _ = disk.Watch(q.log.FS, q.Path(), q.stir) // Without one, it polls.
+	} else {
+		k.unwatch()
+	}
+	if awaits || err != nil {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		k.watch = min(max(2*k.watch, time.Second), maxWatch)
-		q.tickWithin(k.watch)
+		k.pause = min(max(2*k.pause, time.Second), maxPause)
+		q.tickWithin(k.pause)
 	}
 }
 
-// awaitsOthers reports whether space hangs on another process, which cannot wake this one.
+// stir follows the sign of a consumer in another process, which takes the gate when it has left
+// space to give back, and lets go of its own lock when it ends.
+func (q *Queue) stir() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.tickWithin(q.period())
+}
+
+// unwatch needs workMu, and waits for a call of stir.
+func (k *keeper) unwatch() {
+	if k.watch != nil {
+		_ = k.watch.Close() // Nothing depends on it.
+		k.watch = nil
+	}
+}
+
+// awaitsOthers reports whether space hangs on another process.
 func (q *Queue) awaitsOthers() (bool, error) {
 	if q.role == roster.Consumer {
 		return q.roster.Reclaim()

@@ -228,6 +228,7 @@ func (q *Queue) Close() error {
 		return nil
 	}
 	q.kill()
+	q.keeper.unwatch()
 	q.mu.Lock()
 	q.keeper.stop()
 	err := q.ledger.close(q.end())

@@ -108,6 +108,51 @@ func TestLackOfDescriptorsPasses(t *testing.T) {
 	})
 }
 
+// From each call in turn that needs a descriptor, there is none: for a moment, or until the operation ends.
+func TestLackOfDescriptorsFailsNoQueue(t *testing.T) {
+	needs := []string{"Open", "Create", "Lock", "List", "SyncDir", "ReadStart"}
+	for name, op := range map[string]func(*Queue) error{
+		"take":         func(q *Queue) error { return errOf(q.Consumer("new")) },
+		"take unnamed": func(q *Queue) error { return errOf(q.Consumer("")) },
+		"delete":       func(q *Queue) error { return q.DeleteConsumer("old") },
+		"set aside":    func(q *Queue) error { return errOf(q.SetAside("bad")) },
+	} {
+		for _, lasting := range []bool{false, true} {
+			for moment, came := int32(1), true; came; moment++ {
+				simulate(t, func(t *testing.T, d *simdisk.Disk) {
+					q := open(t, d.Path("q"), Options{Storage: durable})
+					consumer(t, q, "old")
+					fill(t, q, 3, 30<<10)
+					idle(time.Minute)
+					var calls atomic.Int32
+					d.SetHook(func(c simdisk.Call) error {
+						if slices.Contains(needs, c.Op) {
+							if n := calls.Add(1); n == moment || lasting && n > moment {
+								return syscall.EMFILE
+							}
+						}
+						return nil
+					})
+					err := op(q)
+					d.SetHook(nil)
+					if came = calls.Load() >= moment; err != nil {
+						wantErr(t, err, syscall.EMFILE)
+						if err = op(q); name != "delete" || !errors.Is(err, segment.ErrNotFound) {
+							check(t, err)
+						}
+					}
+					if fill(t, q, 1, 10); name == "set aside" {
+						wantItems(t, &open(t, d.Path("bad_q"), readOnly).unnamed, 1, 3)
+						wantItems(t, &q.unnamed, 4, 4)
+					} else {
+						wantItems(t, &q.unnamed, 1, 4)
+					}
+				})
+			}
+		}
+	}
+}
+
 func TestGroupIsNotTakenForAnEmptyFolder(t *testing.T) {
 	simulate(t, func(t *testing.T, d *simdisk.Disk) {
 		dir := d.Path("bad_q")

@@ -51,7 +51,7 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 		err = c.place(min(max(c.note.number(), r.head), end), nil)
 	}
 	if err == nil {
-		err = r.ring()
+		err = cmp.Or(r.ring(), syncNames(r.log)) // The cursor may have been made anew.
 	}
 	if err == nil {
 		r.owned = append(r.owned, c)
@@ -157,11 +157,7 @@ func (r *Roster) Delete(name string) error {
 				return err
 			}
 		}
-		// The head is saved first, or a crash would bring back what this consumer alone had removed.
-		if _, err := r.advanceHead(); err != nil {
-			return err
-		}
-		if err := r.ring(); err != nil {
+		if err := r.saveHead(); err != nil {
 			return err
 		}
 		if err := errors.Join(r.disown(c), r.unwatch()); err != nil {
@@ -171,9 +167,20 @@ func (r *Roster) Delete(name string) error {
 			if err := r.removeConsumer(name); err != nil {
 				return err
 			}
-			return r.ring()
+			return cmp.Or(r.ring(), syncNames(r.log))
 		})
 	})
+}
+
+// saveHead comes before a deletion, or a crash would bring back what that consumer alone had removed.
+func (r *Roster) saveHead() error {
+	if _, err := r.advanceHead(); err != nil {
+		return err
+	}
+	if err := overwrite(r.log, folder.RosterName, r.head, true); err != nil {
+		return err
+	}
+	return syncNames(r.log) // The bell may have been made anew.
 }
 
 func (r *Roster) disown(c *Cursor) error {
@@ -189,7 +196,7 @@ func (r *Roster) disown(c *Cursor) error {
 func (r *Roster) removeConsumer(name string) error {
 	l, cursor := r.log, folder.ConsumerFile(name, folder.CursorSuffix)
 	if name == "" {
-		return overwrite(l, cursor, 0)
+		return overwrite(l, cursor, 0, true)
 	}
 	if err := folder.UnlessAbsent(l.FS.Remove(l.Path(folder.ConsumerFile(name, folder.LockSuffix)))); err != nil {
 		return err

@@ -79,14 +79,18 @@ func (n *Note) own(l *engine.Log, name string, fresh []byte) error {
 	return nil
 }
 
-// overwrite durably sets a note that holds a number, and that nobody owns.
-func overwrite(l *engine.Log, name string, number uint64) error {
+// overwrite sets a note that holds a number, and that nobody owns.
+func overwrite(l *engine.Log, name string, number uint64, durably bool) error {
 	var n Note
 	value := format.AppendNumber(nil, number)
 	if err := n.own(l, name, value); err != nil {
 		return err
 	}
-	return errors.Join(n.Store(value), n.Flush(), n.Close())
+	err := n.Store(value)
+	if err == nil && durably {
+		err = n.Flush()
+	}
+	return errors.Join(err, n.Close())
 }
 
 // Value returns the value that was last loaded or stored. It is valid until the next is.

@@ -138,7 +138,7 @@ func (r *Roster) furnish() error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(r.removeConsumer(""), lock.Close()); err != nil {
+		if err := lock.Close(); err != nil {
 			return err
 		}
 	} else if r.bell.cell != nil {

@@ -203,14 +203,10 @@ func (r *Roster) Places() (head uint64, places []Place, err error) {
 	return r.head, places, err
 }
 
-// ring tells the other processes to look again, and makes the folder's names durable.
-// It needs the gate and mu.
+// ring tells the other processes to look again. It needs the gate and mu.
 func (r *Roster) ring() error {
 	r.stale = true
-	if err := overwrite(r.log, folder.RosterName, r.head); err != nil {
-		return err
-	}
-	return syncNames(r.log)
+	return overwrite(r.log, folder.RosterName, r.head, false)
 }
 
 // Flush makes the cursors that this process owns durable.
