@@ -164,7 +164,9 @@ func (l *Log) cutTo(tail format.Extent, dropped uint64) error {
 	for _, id := range l.PresentAmong(tail.ID+1, last+1) {
 		l.remove(id)
 	}
-	l.sweep()
+	if l.sweep(); tail.Salt == 0 {
+		return nil // No file is left to seal.
+	}
 	_, err = l.seal(tail)
 	return l.failOn(err)
 }
