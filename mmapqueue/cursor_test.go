@@ -57,8 +57,9 @@ func TestAStepDoesNotOutliveItsBase(t *testing.T) {
 	simulate(t, func(t *testing.T, d *simdisk.Disk) {
 		q := open(t, d.Path("q"), Options{})
 		fill(t, q, 9, 10)
-		check(t, errOf(q.Peek()), q.Sync())
+		check(t, errOf(q.Peek()), q.Close())
 		files := d.Snapshot().Files()
+		q = open(t, d.Path("q"), consumeOnly)
 		check(t, q.unnamed.Seek(3), q.Remove(7))
 		copy(wordOf(files), wordOf(d.Snapshot().Files()))
 
@@ -90,8 +91,8 @@ func TestPeekAgreesWithAModel(t *testing.T) {
 			q, rng := open(t, d.Path("q"), Options{Storage: storage, MaxItems: maxItems, DropOldest: true}), rand.New(rand.NewPCG(1, 2))
 			first, sizes := uint64(1), []int{0}
 			var kept []Item
-			for range 3000 {
-				for range []int{0, 1, 1, 1, 1, 1, 2, 60 * (rng.IntN(30) / 29)}[rng.IntN(8)] {
+			for range 1000 {
+				for range []int{0, 1, 1, 1, 1, 1, 2, 9, 45}[rng.IntN(9)] {
 					sizes = append(sizes, rng.IntN(1<<rng.IntN(13)))
 					fill(t, q, 1, sizes[len(sizes)-1])
 				}

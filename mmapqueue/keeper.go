@@ -156,7 +156,11 @@ func (q *Queue) awaitsOthers() (bool, error) {
 		return q.roster.Reclaim()
 	}
 	end := q.end()
-	return q.head.Load() < end && q.roster.Shared() && q.log.Reclaimable(end), nil
+	if q.head.Load() >= end || !q.roster.Shared() {
+		return false, nil
+	}
+	q.log.Reclaim() // Or files that are on their way out would count.
+	return q.log.Reclaimable(end), nil
 }
 
 // tidy ends the span, gives back what was removed, and drops what has expired. It needs mu.

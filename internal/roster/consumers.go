@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -58,8 +59,9 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 		return c, nil
 	}
 	r.stale = true
-	made, _ := r.log.Has(folder.ConsumerFile(name, folder.CursorSuffix))
-	if err = errors.Join(err, c.release(err)); isNew && (c.lock != nil || made && name != "") { // Or it would hold items back for nobody.
+	_, sizeErr := r.log.FS.Size(r.log.Path(folder.ConsumerFile(name, folder.CursorSuffix)))
+	begun := c.lock != nil || name != "" && !errors.Is(sizeErr, fs.ErrNotExist)
+	if err = errors.Join(err, c.release(err)); isNew && begun { // Or it would hold items back for nobody.
 		err = errors.Join(err, r.complete(func() error { return errors.Join(r.removeConsumer(name), syncNames(r.log)) }))
 	}
 	return nil, err
