@@ -48,6 +48,7 @@ func UnlessAbsent(err error) error {
 	return err
 }
 
+// ExplainWriteFault says why a store into the mapping of the file at path has faulted.
 func ExplainWriteFault(fsys disk.FS, path string) error {
 	if free, err := fsys.Free(filepath.Dir(path)); err == nil && free < disk.HugePage {
 		return fmt.Errorf("write %q: %w", path, disk.ErrNoSpace)

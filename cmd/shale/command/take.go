@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,8 +29,14 @@ type taker struct {
 	out      io.Writer
 	terminal bool
 	file     *os.File // out, if it is a regular file
-	text     []byte
-	ends     []int // of each item in text
+	text     []byte   // the batch that is being written
+	ends     []itemEnd
+}
+
+// An itemEnd is where an item ends in a batch's text.
+type itemEnd struct {
+	seq    uint64
+	offset int
 }
 
 func newTake() *cobra.Command {
@@ -107,90 +115,86 @@ func pause(ctx context.Context, d time.Duration) error {
 
 func (t *taker) take(cmd *cobra.Command, from *mmapqueue.Consumer) (damaged error) {
 	t.out, t.terminal = cmd.OutOrStdout(), isTerminal(cmd.OutOrStdout())
-	// What is written but not yet removed comes again after a crash, so a pipe gets small batches.
-	limit := mmapqueue.Limit{Bytes: 32 << 10}
-	if t.file, _ = regularFile(t.out); t.file != nil {
-		limit.Bytes = 4 << 20
-	}
-	patience, expire := context.WithCancel(cmd.Context())
-	defer expire()
+	t.file, _ = regularFile(t.out)
 	if !t.follow {
-		expire()                                   // Read then gives what is there, and waits for nothing.
 		t.count = min(t.count, uint64(from.Len())) // A busy producer must not keep it going.
 	}
 	for t.count > 0 {
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
-		limit.Items = int(min(t.count, uint64(limit.Bytes/16)))
-		items, err := from.Read(patience, 0, limit)
-		if errors.Is(err, context.Canceled) {
+		err := t.format(from)
+		if len(t.ends) > 0 { // What has stopped the batch is met again at the start of the next.
+			if err := t.deliver(from); err != nil {
+				return err
+			}
+			continue
+		}
+		if err == nil && !t.follow {
 			break
+		} else if err == nil {
+			_, err = from.PeekWait(cmd.Context())
 		}
 		if damage, ok := errors.AsType[*segment.CorruptError](err); ok && damage.Last > 0 {
 			if !t.skipDamaged {
 				return fmt.Errorf("%w; --skip-damaged goes on behind it", err)
 			}
 			complain(cmd, err)
-			damaged = errors.New("damaged items were skipped")
-			err = from.Remove(damage.Last)
+			damaged, err = errors.New("damaged items were skipped"), from.Remove(damage.Last)
 		}
-		if err != nil {
+		if errors.Is(err, context.Canceled) {
+			break
+		} else if err != nil {
 			return err
 		}
-		written, err := t.write(items)
-		if written > 0 {
-			if err := from.Remove(items[written-1].Seq); err != nil {
-				return err
-			}
-		}
-		if err != nil {
-			return err
-		}
-		t.count -= uint64(written)
 	}
 	return damaged
 }
 
-// write returns how many of the items are written whole.
-func (t *taker) write(items []mmapqueue.Item) (int, error) {
-	refusal := t.format(items)
-	if len(t.text) == 0 {
-		return 0, refusal
+// format fills text and ends with the next items. It stops before one that the reader would take for several.
+func (t *taker) format(from *mmapqueue.Consumer) (refusal error) {
+	// What is written but not yet removed comes again after a crash, so a pipe gets small batches.
+	batchSize := 32 << 10
+	if t.file != nil {
+		batchSize = 4 << 20
 	}
-	n, err := t.out.Write(t.text)
-	if t.file != nil { // Or a power cut could keep the removal and lose the copy.
-		if err := t.file.Sync(); err != nil {
-			return 0, err
-		}
-	}
-	if err == nil {
-		return len(t.ends), refusal
-	}
-	whole := 0
-	for whole < len(t.ends) && t.ends[whole] <= n {
-		whole++
-	}
-	return whole, err
-}
-
-// format fills text and ends. It stops before an item that the reader would take for several.
-func (t *taker) format(items []mmapqueue.Item) error {
 	t.text, t.ends = t.text[:0], t.ends[:0]
 	end := separator(t.null)
-	for _, item := range items {
+	err := from.View(0, func(item mmapqueue.Item) bool {
 		switch {
 		case t.terminal:
 			t.text = appendPrintable(t.text, item.Data)
 		case t.force || bytes.IndexByte(item.Data, end) < 0:
 			t.text = append(slices.Grow(t.text, len(item.Data)+1), item.Data...)
 		case t.null:
-			return fmt.Errorf("item %d holds a NUL and would be read as several: use --force", item.Seq)
+			refusal = fmt.Errorf("item %d holds a NUL and would be read as several: use --force", item.Seq)
+			return false
 		default:
-			return fmt.Errorf("item %d holds a line feed and would be read as several: use -0 or --force", item.Seq)
+			refusal = fmt.Errorf("item %d holds a line feed and would be read as several: use -0 or --force", item.Seq)
+			return false
 		}
 		t.text = append(t.text, end)
-		t.ends = append(t.ends, len(t.text))
+		t.ends = append(t.ends, itemEnd{item.Seq, len(t.text)})
+		return uint64(len(t.ends)) < t.count && len(t.text)+len(t.ends)*itemWeight < batchSize
+	})
+	return cmp.Or(refusal, err)
+}
+
+// itemWeight bounds the items in a batch of tiny ones.
+const itemWeight = 8
+
+// deliver writes the batch, and removes the items that are written whole.
+func (t *taker) deliver(from *mmapqueue.Consumer) error {
+	n, err := t.out.Write(t.text)
+	if t.file != nil { // Or a power cut could keep the removal and lose the copy.
+		if err := t.file.Sync(); err != nil {
+			return err
+		}
 	}
-	return nil
+	whole := sort.Search(len(t.ends), func(i int) bool { return t.ends[i].offset > n })
+	if whole == 0 {
+		return err
+	}
+	t.count -= uint64(whole)
+	return cmp.Or(from.Remove(t.ends[whole-1].seq), err)
 }
