@@ -7,6 +7,7 @@ package lease
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 
@@ -28,13 +29,10 @@ type landmarks map[string][]string
 
 // findLandmarks returns nil if the queue should go on following.
 func (s *shared) findLandmarks() (found landmarks) {
-	worthwhile := len(s.others)
-	for _, l := range s.lines {
-		worthwhile += len(l.tickets)
-	}
-	if worthwhile /= keysPerSpared; s.heard < worthwhile && s.overslept {
+	if s.q.waiters == 0 {
 		return nil
 	}
+	spared := math.MaxInt
 	for _, p := range s.q.pools {
 		if p.running.len > 0 { // A holder must hear at once if its ticket is taken away.
 			return nil
@@ -47,7 +45,7 @@ func (s *shared) findLandmarks() (found landmarks) {
 			return nil
 		}
 		end := t.line.place(t) - lead
-		if end/t.line.slots < minSpared || end < worthwhile {
+		if spared = min(spared, end); end/t.line.slots < minSpared {
 			return nil
 		}
 		if found == nil {
@@ -57,6 +55,16 @@ func (s *shared) findLandmarks() (found landmarks) {
 			member := landmark.key[:len(s.prefix)+memberIDLen]
 			found[member] = append(found[member], landmark.key)
 		}
+	}
+	keys := len(s.others) + len(s.mine)
+	for _, m := range s.others {
+		keys += len(m.tickets)
+	}
+	if s.overslept {
+		spared = min(spared, s.heard)
+	}
+	if spared < keys/keysPerSpared {
+		return nil
 	}
 	return found
 }
