@@ -3,8 +3,6 @@ package ttl
 import (
 	"iter"
 	"maps"
-	"slices"
-	"sort"
 	"strings"
 	"sync"
 	"time"
@@ -41,41 +39,18 @@ func (it *item) takeTouch(t touch, now moment) instant {
 // and a walk pay for the order.
 type index struct {
 	byKey      map[string]*item
-	pages      []bound // in order; none is empty
+	root       *page
 	containers int
 	peak       int // the most that byKey has held
 }
 
-// A bound is a page and the least key that may be in it. That of the first page is not looked at.
-type bound struct {
-	key  string
-	page *page
-}
-
-// A page is a run of items. It is sorted only when it is split or walked: a search for a new item's
-// place would wait for memory at each step, where a sort waits for many items at once.
-type page struct {
-	items    []*item
-	unsorted bool
-}
-
-const pageSize = 128
-
-func (pg *page) sorted() []*item {
-	if pg.unsorted {
-		slices.SortFunc(pg.items, func(a, b *item) int { return strings.Compare(a.key, b.key) })
-		pg.unsorted = false
-	}
-	return pg.items
-}
-
 // newIndex returns the index of items. Of two with one key, byKey holds either.
 func newIndex(items []*item) index {
-	x := index{byKey: make(map[string]*item, len(items)), peak: len(items)}
+	x := index{byKey: make(map[string]*item, len(items)), root: new(page), peak: len(items)}
 	var ordering sync.WaitGroup
 	ordering.Go(func() {
 		for _, it := range items {
-			x.place(it)
+			x.root.insert(it)
 		}
 	})
 	for _, it := range items {
@@ -87,50 +62,16 @@ func newIndex(items []*item) index {
 	return x
 }
 
-// seek returns the page that key belongs in.
-func (x *index) seek(key string) int {
-	return sort.Search(max(len(x.pages)-1, 0), func(p int) bool { return x.pages[p+1].key > key })
-}
-
 func (x *index) insert(it *item) {
 	x.byKey[it.key] = it
 	x.peak = max(x.peak, len(x.byKey))
-	x.place(it)
-}
-
-// place puts an item in its page.
-func (x *index) place(it *item) {
-	if len(x.pages) == 0 {
-		x.addPage(0, []*item{it})
-		return
-	}
-	p := x.seek(it.key)
-	pg := x.pages[p].page
-	pg.items, pg.unsorted, it.page = append(pg.items, it), true, pg
-	if len(pg.items) == pageSize {
-		x.addPage(p+1, slices.Clone(pg.sorted()[pageSize/2:]))
-		pg.items = slices.Delete(pg.items, pageSize/2, pageSize)
-	}
-}
-
-func (x *index) addPage(p int, items []*item) {
-	pg := &page{items: items}
-	for _, it := range items {
-		it.page = pg
-	}
-	x.pages = slices.Insert(x.pages, p, bound{items[0].key, pg})
+	x.root.insert(it)
 }
 
 func (x *index) remove(it *item) {
 	x.setContainer(it, false)
 	delete(x.byKey, it.key)
-	if pg := it.page; len(pg.items) > 1 {
-		i := slices.Index(pg.items, it)
-		pg.items = shrunk(slices.Delete(pg.items, i, i+1))
-	} else {
-		p := x.seek(it.key)
-		x.pages = shrunk(slices.Delete(x.pages, p, p+1))
-	}
+	it.page.remove(it)
 	// A map never gives back its room.
 	if x.peak > 1024 && len(x.byKey) < x.peak/16 {
 		small := make(map[string]*item, len(x.byKey))
@@ -160,18 +101,7 @@ func (x *index) setContainer(it *item, container bool) {
 // from yields the items whose keys begin with prefix, from start on. The index must not change meanwhile.
 func (x *index) from(prefix, start string) iter.Seq[*item] {
 	return func(yield func(*item) bool) {
-		start := max(prefix, start)
-		for n, b := range x.pages[x.seek(start):] {
-			items := b.page.sorted()
-			if n == 0 {
-				items = items[sort.Search(len(items), func(i int) bool { return items[i].key >= start }):]
-			}
-			for _, it := range items {
-				if !strings.HasPrefix(it.key, prefix) || !yield(it) {
-					return
-				}
-			}
-		}
+		x.root.walk(max(prefix, start), func(it *item) bool { return strings.HasPrefix(it.key, prefix) && yield(it) })
 	}
 }
 

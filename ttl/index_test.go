@@ -9,15 +9,15 @@ import (
 	"testing"
 )
 
-// The store's model has ten keys. This has enough to split pages, and to shrink all that grew.
+// The store's model has ten keys. This has enough for a tree of three levels, and to shrink all that grew.
 func TestIndexAndScheduleThroughGrowthAndDecline(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	x := newIndex(nil)
 	var s schedule
 	want := map[string]*item{}
-	for round, keep := range []int{90, 90, 50, 10, 0, 0, 0, 0, 50} {
-		for range 10_000 {
-			key := strconv.Itoa(rng.IntN(5000))
+	for round, keep := range []int{90, 90, 50, 10, 0, 0, 0, 0, 0, 0, 0, 0, 50} {
+		for range 40_000 {
+			key := strconv.Itoa(rng.IntN(20_000))
 			it := want[key]
 			if rng.IntN(100) < keep {
 				if it == nil {
@@ -47,6 +47,9 @@ func TestIndexAndScheduleThroughGrowthAndDecline(t *testing.T) {
 			if !slices.Equal(got, keys) {
 				t.Fatalf("round %d: prefix %q gave %v, want %v", round, prefix, got, keys)
 			}
+		}
+		if round == 1 && x.root.below[0].page.below == nil || len(want) == 0 && x.root.below != nil {
+			t.Fatalf("round %d: %d items, and %d pages below the root", round, len(want), len(x.root.below))
 		}
 		for i, a := range s {
 			if int(a.item.slot) != i || a.at > a.item.deadline || i > 0 && a.at < s[(i-1)/fanOut].at {
