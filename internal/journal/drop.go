@@ -108,5 +108,6 @@ func (j *Journal) forgetBefore(file uint64) {
 		return
 	}
 	maps.DeleteFunc(j.stranded, func(id uint64, _ []strandedDelete) bool { return id < file })
+	maps.DeleteFunc(j.survey, func(id uint64, _ []spot) bool { return id < file })
 	j.first = file
 }

@@ -120,7 +120,7 @@ func (e *entry) parse(payload []byte) bool {
 	if len(payload) == 0 || !known(payload) {
 		return false
 	}
-	tag, d := payload[0], decoder{rest: payload[1:]}
+	tag, d := payload[0], decoder{b: payload, at: 1}
 	e.head = head{kind: Kind(tag & kindMask), copy: tag&flagCopy != 0}
 	e.stamp, e.earlier, e.together = stamp{}, e.earlier[:0], 0
 	if tag&flagTx != 0 {
@@ -129,7 +129,7 @@ func (e *entry) parse(payload []byte) bool {
 	switch e.kind {
 	case Prepare, Commit:
 		e.together = uint32(d.next(math.MaxUint32))
-		for files := d.next(uint64(len(d.rest))); files > 0 && !d.bad; files-- {
+		for files := d.next(uint64(len(payload))); files > 0 && !d.bad; files-- {
 			e.earlier = append(e.earlier, FileCount{d.next(math.MaxInt64), int64(d.next(math.MaxUint32))})
 		}
 	case Abort:
@@ -140,7 +140,7 @@ func (e *entry) parse(payload []byte) bool {
 		e.since, e.rank = d.next(math.MaxUint64), uint32(d.next(math.MaxUint32))
 		d.bad = d.bad || e.since == 0 || !e.copy || e.kind > Update || (e.kind == Put) != (e.rank == 0)
 	}
-	e.data = d.rest
+	e.data = payload[d.at:]
 	needsTx := e.kind == Prepare || e.kind == Commit || e.kind == Abort || tag&flagTx != 0
 	return !d.bad && e.kind != 0 && (e.tx != 0 || !needsTx)
 }
@@ -164,18 +164,24 @@ func addCount(counts []FileCount, file uint64, n int64) []FileCount {
 }
 
 type decoder struct {
-	rest []byte
-	bad  bool
+	b   []byte
+	at  int
+	bad bool
 }
 
-func (d *decoder) next(limit uint64) uint64 {
-	v, size := binary.Uvarint(d.rest)
-	if size <= 0 || v > limit {
-		d.bad = true
-		return 0
+// next is binary.Uvarint, written out since a load spends a tenth of its time here.
+func (d *decoder) next(limit uint64) (v uint64) {
+	for at, shift := d.at, uint(0); at < len(d.b) && shift < 64; at, shift = at+1, shift+7 {
+		c := d.b[at]
+		if v |= uint64(c&0x7f) << (shift & 63); c < 0x80 {
+			if d.at = at + 1; v <= limit && (shift < 63 || c <= 1) {
+				return v
+			}
+			break
+		}
 	}
-	d.rest = d.rest[size:]
-	return v
+	d.bad = true
+	return 0
 }
 
 // dataOf returns the user's bytes in an operation on the given record. It is parse for a reader, who

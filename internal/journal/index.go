@@ -163,13 +163,23 @@ func (n *node) piece(id uint64, rank uint32) (piece, bool) {
 	}
 }
 
-// leaves shows all pieces below n in order, until visit says to stop.
-func (n *node) leaves(visit func([]piece) bool) bool {
-	if n.kids == nil {
-		return visit(n.keys)
+// leaves shows all pieces below n in order, until visit says to stop. It reports whether it has shown all.
+func (n *node) leaves(visit func([]piece) bool) bool { return n.leavesFrom(0, 0, visit) }
+
+// leavesFrom is leaves without the pieces before the given one.
+func (n *node) leavesFrom(id uint64, rank uint32, visit func([]piece) bool) bool {
+	i := 0
+	if id > 0 || rank > 0 {
+		i = n.search(id, rank)
 	}
-	for i := range n.kids {
-		if !n.kids[i].leaves(visit) {
+	if n.kids == nil {
+		if i < 0 || i < len(n.keys) && (n.keys[i].id < id || n.keys[i].id == id && n.keys[i].n < rank) {
+			i++
+		}
+		return visit(n.keys[i:])
+	}
+	for i = max(i, 0); i < len(n.kids); i, id, rank = i+1, 0, 0 {
+		if !n.kids[i].leavesFrom(id, rank, visit) {
 			return false
 		}
 	}

@@ -60,7 +60,7 @@ type Journal struct {
 	tail    uint64 // its file; likewise
 	first   uint64 // the first file; likewise
 
-	mu briefLock
+	mu sync.RWMutex
 	state
 	written, copied int64 // bytes, since Open
 	lead            lead
@@ -69,6 +69,7 @@ type Journal struct {
 
 	shown     shown
 	snapshots snapshots
+	survey    survey // compaction's own
 	tasks     sync.WaitGroup
 	closeOnce sync.Once
 }

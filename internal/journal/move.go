@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,6 +59,9 @@ type pass struct {
 	damage   error
 	room     int64 // on the disk, when the pass began
 
+	spots   []spot            // that lie ahead
+	commits map[uint64]uint64 // of the transactions that have a trace
+
 	// The operations of a committed transaction are held until its Commit is read, and then go together.
 	gathered []candidate            // those of the transaction that was last met
 	held     map[uint64][]candidate // those of others
@@ -68,10 +72,7 @@ type pass struct {
 	budget       int64       // the size of a chunk
 	written      int64       // Journal.written when the last one was moved
 
-	ranks  map[place]uint32 // of the pieces in the file, for the records in long
-	long   map[uint64]bool
-	pieces []piece
-	b      *batch
+	b *batch
 }
 
 // A candidate is an entry that seemed to be live, or the Commit behind some.
@@ -91,18 +92,21 @@ const (
 
 // run reads the file, and calls move whenever a chunk is ready.
 func (p *pass) run(move func() error) error {
-	var e entry
+	p.spots, p.commits = p.j.takeSurvey(p.file.Extent().ID), map[uint64]uint64{}
+	p.j.mu.RLock()
+	for t := range p.j.traces.each {
+		p.commits[t.id] = t.commit
+	}
+	p.j.mu.RUnlock()
 	for seq, end := p.file.Extent().First, p.file.Extent().Next; seq < end; {
 		var stop error
 		err := p.j.log.Scan(seq, func(r engine.Record, at engine.Pos) bool {
-			size := format.RecordSize(len(r.Data))
-			if seq, p.passed = r.Seq+1, p.passed+int64(size); e.parse(r.Data) {
-				p.consider(candidate{head: e.head, stamp: e.stamp, at: placeOf(at), size: uint32(size)}, r.Seq)
+			p.consider(r, placeOf(at))
+			if seq = r.Seq + 1; len(p.spots) == 0 && !p.holding() {
+				seq = end
 			}
 			if p.size >= p.budget || p.passed >= 2*maxChunk {
-				if stop = move(); p.j.liveIn(at.File) == 0 {
-					seq = end
-				}
+				stop = move()
 			}
 			return stop == nil && seq < end
 		})
@@ -119,72 +123,42 @@ func (p *pass) run(move func() error) error {
 	return move()
 }
 
-// consider looks at entry seq.
-func (p *pass) consider(c candidate, seq uint64) {
-	j := p.j
-	if c.kind == Commit {
-		p.release(c.tx, seq)
+// consider looks at the next entry.
+func (p *pass) consider(r engine.Record, at place) {
+	size := format.RecordSize(len(r.Data))
+	p.passed += int64(size)
+	for len(p.spots) > 0 && p.spots[0].at < at {
+		p.spots = p.spots[1:]
 	}
-	if c.kind > Prepare {
+	var e entry
+	live := len(p.spots) > 0 && p.spots[0].at == at
+	if !live && !p.holding() || !e.parse(r.Data) {
 		return
 	}
-	j.mu.RLock()
-	defer j.mu.RUnlock()
-	if t := j.txs.find(c.tx); t != nil {
-		if t.liesAt(c.head, c.at) { // Or else it was copied before.
-			p.add(c)
+	if !live {
+		if e.kind == Commit {
+			p.release(e.tx, r.Seq)
 		}
 		return
 	}
-	if c.kind > Update || !p.rank(&c) {
-		return
+	c := candidate{head: e.head, stamp: stamp{e.since, p.spots[0].rank}, at: at, size: uint32(size)}
+	if c.copy = !p.spots[0].undecided; c.since == 0 && (e.tx == 0 || e.copy) {
+		c.since = r.Seq
 	}
-	if c.since == 0 && (c.tx == 0 || c.copy) {
-		c.since = seq
-	}
-	c.copy = true
-	trace := j.traces.find(c.tx)
-	if trace != nil && c.since == 0 {
-		c.since = trace.commit
-	}
-	if c.tx == 0 || trace != nil && c.since != 0 { // The end of the step counts those with a trace.
+	commit, traced := p.commits[c.tx]
+	switch {
+	case !c.copy:
+		p.add(candidate{head: c.head, at: at, size: c.size})
+	case c.tx == 0 || traced && (c.since != 0 || commit != 0): // The end of the step counts those with a trace.
+		c.since = cmp.Or(c.since, commit)
 		p.add(c)
-		return
+	default:
+		p.turnTo(c.tx)
+		p.gathered = append(p.gathered, c)
 	}
-	p.turnTo(c.tx)
-	p.gathered = append(p.gathered, c)
 }
 
-// rank finds which piece of its record c is, and reports whether it is one.
-func (p *pass) rank(c *candidate) (live bool) {
-	const manyPieces = 16
-	root := &p.j.index.root
-	leaf, i, found := root.last(c.id)
-	switch {
-	case !found:
-		return false
-	case leaf.keys[i].at == c.at || leaf.keys[i].n == 0:
-		c.rank = leaf.keys[i].n
-		return leaf.keys[i].at == c.at
-	case leaf.keys[i].n < manyPieces:
-		p.pieces = root.pieces(p.pieces[:0], c.id)
-		i := slices.IndexFunc(p.pieces, func(piece piece) bool { return piece.at == c.at })
-		c.rank = uint32(i)
-		return i >= 0
-	case !p.long[c.id]:
-		if p.long == nil {
-			p.long, p.ranks = map[uint64]bool{}, map[place]uint32{}
-		}
-		p.long[c.id], p.pieces = true, root.pieces(p.pieces[:0], c.id)
-		for _, piece := range p.pieces {
-			if piece.at.file() == c.at.file() {
-				p.ranks[piece.at] = piece.n
-			}
-		}
-	}
-	c.rank, live = p.ranks[c.at]
-	return live
-}
+func (p *pass) holding() bool { return len(p.gathered) > 0 || len(p.held) > 0 }
 
 // turnTo makes gathered hold the operations of the given transaction.
 func (p *pass) turnTo(tx uint64) {
@@ -322,7 +296,7 @@ func (p *pass) confirm() {
 	for i := range p.chunk {
 		c := &p.chunk[i]
 		if !c.copy {
-			if j.txs.find(c.tx) == nil {
+			if t := j.txs.find(c.tx); t == nil || !t.liesAt(c.head, c.at) {
 				c.kind = 0
 			}
 			continue

@@ -206,22 +206,21 @@ func (j *Journal) each(show func(Record) bool, damaged func(id uint64, err error
 	}
 	defer j.snapshots.release(snap)
 	w := walk{source: source{j.log, snap}, j: j, show: show, damaged: damaged, more: true}
-	var put piece // It waits for its Updates, since only the last piece that is read can be lent.
 	snap.root.leaves(func(pieces []piece) bool {
-		for _, p := range pieces {
-			if p.n == 0 {
-				p, put = put, p
-			}
-			if p.size > 0 {
-				w.pieces = append(w.pieces, p)
+		from := len(w.pieces)
+		w.pieces = append(w.pieces, pieces...)
+		for i := from; i < len(w.pieces); i++ {
+			if w.pieces[i].n > 0 { // Only the last piece that is read can be lent, so the Put goes last.
+				w.pieces[i-1], w.pieces[i] = w.pieces[i], w.pieces[i-1]
 			}
 		}
-		return len(w.pieces) < window-fanout || w.flush()
+		if last := len(w.pieces) - 1; last >= window-fanout { // The last Put may have more Updates to come.
+			w.flush(w.pieces[:last])
+			w.pieces = append(w.pieces[:0], w.pieces[last])
+		}
+		return w.more
 	})
-	if put.size > 0 {
-		w.pieces = append(w.pieces, put)
-	}
-	if w.flush(); errors.Is(w.err, engine.ErrNotFound) {
+	if w.flush(w.pieces); errors.Is(w.err, engine.ErrNotFound) {
 		return fmt.Errorf("the writer has compacted records before they were read, so start again: %w", w.err)
 	}
 	return w.err
@@ -241,9 +240,8 @@ type walk struct {
 	err     error
 }
 
-// flush reads the pieces, and reports whether to go on.
-func (w *walk) flush() bool {
-	for rest := w.pieces; len(rest) > 0 && w.more; {
+func (w *walk) flush(rest []piece) {
+	for len(rest) > 0 && w.more {
 		if w.skip {
 			w.skip, rest = rest[0].n > 0, rest[1:]
 			continue
@@ -264,6 +262,4 @@ func (w *walk) flush() bool {
 			w.err, w.more = err, false
 		}
 	}
-	w.pieces = w.pieces[:0]
-	return w.more
 }

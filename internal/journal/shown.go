@@ -5,7 +5,7 @@ import "sync"
 // A shown is the index as Get sees it. It has a lock of its own, which is taken after Journal.mu and
 // held only to change the index, so that Get waits for nothing else.
 type shown struct {
-	briefLock
+	sync.RWMutex
 	root *node
 }
 
@@ -28,28 +28,4 @@ func (j *Journal) showBefore(next uint64) {
 	}
 	j.visible.Store(next)
 	j.shown.Unlock()
-}
-
-// A briefLock is a sync.RWMutex that tries for a moment before it sleeps. Its holders mostly leave
-// within a microsecond, and to be woken takes far longer.
-type briefLock struct{ sync.RWMutex }
-
-const tries = 500
-
-func (l *briefLock) Lock() {
-	for range tries {
-		if l.TryLock() {
-			return
-		}
-	}
-	l.RWMutex.Lock()
-}
-
-func (l *briefLock) RLock() {
-	for range tries {
-		if l.TryRLock() {
-			return
-		}
-	}
-	l.RWMutex.RLock()
 }
