@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"runtime"
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
@@ -17,21 +19,21 @@ func isGap(e *format.Extent) bool { return e.End == format.Start && e.First < e.
 const maxGap = 256 * format.MaxRecords
 
 // Skip leaves out the next n numbers. It is for a log that is being built, and has one user.
+// It leaves no unused room in the gap or before it, since a log may have thousands of gaps.
 func (l *Log) Skip(n uint64) error {
-	if n > maxGap || n > math.MaxUint64-l.Stats().Tail.Next {
+	before := l.Stats().Tail
+	if n > maxGap || n > math.MaxUint64-before.Next {
 		return fmt.Errorf("%w: a gap of %d records", ErrTooLarge, n)
 	}
-	for n > 0 {
-		step := min(n, format.MaxRecords)
-		if err := l.beginGap(step); err != nil {
+	for ; n > 0; n -= min(n, format.MaxRecords) {
+		if err := l.beginGap(min(n, format.MaxRecords)); err != nil {
 			return err
 		}
-		n -= step
 	}
+	l.unmapAndTrim(before)
 	return nil
 }
 
-// beginGap leaves no unused room in the gap or before it, since a log may have thousands of gaps.
 func (l *Log) beginGap(n uint64) error {
 	l.rollMu.Lock()
 	defer l.rollMu.Unlock()
@@ -45,20 +47,32 @@ func (l *Log) beginGap(n uint64) error {
 		return err
 	}
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	filled := f.extent
 	filled.Next = n
-	if err = l.begin(f, filled); err == nil {
-		l.retire()
-		err = disk.Guard(f.data, func() { format.PutSeal(f.data, l.tail) })
-		f = nil // It is the cache's now.
+	if err := l.begin(f, filled); err != nil {
+		return errors.Join(err, f.unpin())
 	}
+	l.retire()
 	l.supply.rolled(before.End) // The next gap is likely as far away as the last.
-	done := l.cache.evict((*file).unused)
-	l.mu.Unlock()
-	if l.unpin(append(done, f)...); err == nil {
-		l.trim(before)
+	return disk.Guard(f.data, func() { format.PutSeal(f.data, l.tail) })
+}
+
+// unmapAndTrim trims a file of a log that has no reader and no active file.
+func (l *Log) unmapAndTrim(e format.Extent) {
+	for paging := true; paging; runtime.Gosched() { // The pager may still hold the file.
+		l.mu.Lock()
+		paging = l.supply.pager.running
+		l.mu.Unlock()
 	}
-	return err
+	l.syncMu.Lock() // A flush would map it again.
+	defer l.syncMu.Unlock()
+	l.mu.Lock()
+	files := l.cache.evict((*file).unused)
+	l.mu.Unlock()
+	l.unpin(files...)
+	l.cache.awaitLoose()
+	l.trim(e)
 }
 
 // errAbsent says why a read of one record found neither it nor damage.
