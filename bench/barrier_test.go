@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/barrier"
+	"github.com/shale/shale/segment"
 )
 
 var channelCounts = []int{2, 1000}
@@ -14,14 +15,15 @@ var channelCounts = []int{2, 1000}
 // send a barrier after every period of their items, and run ahead of the last by lead(channel)
 // barriers. So an item is held for about lead × period rounds.
 type rotation struct {
-	data          []byte
+	data          [][]byte // a power of two of them
+	sent          int
 	owed, ids     []int64 // for each channel, the barriers due and the last one sent
 	channel, left int
 	period        int
 }
 
 func newRotation(channels, size, period int, lead func(channel int) int) *rotation {
-	r := &rotation{data: payloads(1, size)[0], owed: make([]int64, channels), ids: make([]int64, channels), period: period, left: period}
+	r := &rotation{data: payloads(1, size), owed: make([]int64, channels), ids: make([]int64, channels), period: period, left: period}
 	for c := range channels - 1 {
 		r.owed[c] = int64(lead(c))
 	}
@@ -45,7 +47,8 @@ func (r *rotation) Next(context.Context) (barrier.Item, error) {
 			}
 		}
 	}
-	return barrier.Item{Channel: c, Data: r.data}, nil
+	r.sent++
+	return barrier.Item{Channel: c, Data: r.data[r.sent&(len(r.data)-1)]}, nil
 }
 
 func aheadBy(lead int) func(int) int { return func(int) int { return lead } }
@@ -106,9 +109,10 @@ func BenchmarkBarrierSpill(b *testing.B) {
 	each(b, "channels", []int{2, 10, 1000}, func(b *testing.B, n int) {
 		align(b, newRotation(n, 128, 400_000/(n-1), aheadBy(1)), barrier.Options{}, 1)
 	})
-	each(b, "size", recordSizes, func(b *testing.B, size int) {
-		b.SetBytes(int64(size))
-		align(b, newRotation(10, size, 64<<20/9/(size+16), aheadBy(1)), barrier.Options{}, 1)
+	eachSize(b, func(b *testing.B, records [][]byte) {
+		gate := newRotation(10, 0, max(*scale*64<<20/9/(meanSize(records)+16), 1), aheadBy(1))
+		gate.data = records
+		align(b, gate, barrier.Options{}, 1)
 	})
 }
 
@@ -122,14 +126,14 @@ func BenchmarkBarrierNesting(b *testing.B) {
 	})
 }
 
-// BenchmarkBarrierGoChannels has two senders, and the other channels silent.
+// BenchmarkBarrierGoChannels has a thousand channels, of which all but the senders' are silent.
 func BenchmarkBarrierGoChannels(b *testing.B) {
-	each(b, "channels", channelCounts, func(b *testing.B, n int) {
-		sources := make([]barrier.Source, n)
+	each(b, "senders", []int{1, 2, 512}, func(b *testing.B, senders int) {
+		sources := make([]barrier.Source, 1000)
 		for i := range sources {
 			c := make(chan barrier.Item, 1024)
 			sources[i] = barrier.FromChannel(c)
-			if i < 2 {
+			if i < senders {
 				ctx := b.Context()
 				go func() {
 					for ctx.Err() == nil {
@@ -160,7 +164,9 @@ func BenchmarkBarrierQueues(b *testing.B) {
 				_, err := q.Add(record)
 				check(b, err)
 			}
-			sources[i] = barrier.FromQueue(q, 0)
+			c, err := q.Consumer("") // Taking it syncs.
+			check(b, err)
+			sources[i] = barrier.FromQueue(c, 0)
 		}
 		gate := barrier.Merge(sources...)
 		defer gate.Close()
@@ -172,5 +178,27 @@ func BenchmarkBarrierQueues(b *testing.B) {
 			_, err := a.Next(ctx)
 			return err
 		})
+	})
+}
+
+// BenchmarkBarrierLog reads a log.
+func BenchmarkBarrierLog(b *testing.B) {
+	eachSize(b, func(b *testing.B, records [][]byte) {
+		l, err := segment.Open(b.TempDir(), unsynced)
+		check(b, err)
+		defer l.Close()
+		for i := range b.N {
+			_, err := l.Append(barrier.Encode(nil, barrier.Item{Data: records[i%len(records)]}))
+			check(b, err)
+		}
+		gate := barrier.Merge(barrier.FromLog(l, 0))
+		defer gate.Close()
+		t, err := barrier.NewTracker(gate, barrier.Options{})
+		check(b, err)
+		together(b, 1, func(int) error {
+			_, err := t.Next(b.Context())
+			return err
+		})
+		check(b, l.Reset(1)) // Or Close would sync it all.
 	})
 }

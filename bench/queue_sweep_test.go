@@ -62,7 +62,6 @@ func BenchmarkQueueTake(b *testing.B) {
 		for _, where := range []string{"near", "far"} {
 			b.Run(taker.name+"/"+where, func(b *testing.B) {
 				eachSize(b, func(b *testing.B, records [][]byte) {
-					b.StopTimer()
 					producer := openQueue(b, mmapqueue.Options{Storage: unsynced})
 					q := producer
 					if where == "far" {
@@ -72,6 +71,7 @@ func BenchmarkQueueTake(b *testing.B) {
 						defer q.Close()
 					}
 					taken := 0
+					b.ResetTimer()
 					for left := 0; taken < b.N; {
 						if left == 0 {
 							b.StopTimer()

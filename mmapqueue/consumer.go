@@ -38,6 +38,14 @@ func (c *Consumer) cursor() (*roster.Cursor, error) {
 	return owned, err
 }
 
+// mine returns the cursor to move. A consumer that was deleted is not made again.
+func (c *Consumer) mine() (*roster.Cursor, error) {
+	if owned := c.owned.Load(); owned != nil {
+		return owned, nil
+	}
+	return c.own()
+}
+
 func (c *Consumer) own() (*roster.Cursor, error) {
 	if err := c.queue.writable(); err != nil {
 		return nil, err
@@ -62,16 +70,11 @@ func (c *Consumer) look() (*roster.Cursor, error) {
 	if owned := c.owned.Load(); owned != nil {
 		return owned, nil
 	}
-	head, places, err := c.queue.roster.Places()
-	for _, p := range places {
-		if p.Consumer == c.name {
-			return c.queue.roster.CursorAt(p.Next), err
-		}
-	}
-	if err == nil && c.name != "" {
+	next, found, err := c.queue.roster.Find(c.name)
+	if err == nil && !found && c.name != "" {
 		err = fmt.Errorf("%s: %w", c.describe(), segment.ErrNotFound)
 	}
-	return c.queue.roster.CursorAt(head), err
+	return c.queue.roster.CursorAt(next), err
 }
 
 // Peek returns the first item, or [ErrEmpty]. A damaged item gives a [segment.CorruptError],
@@ -103,14 +106,13 @@ func (c *Consumer) PeekWait(ctx context.Context) (Item, error) {
 // Remove removes seq and all items before it. It returns nil if they are gone already, and
 // [segment.ErrNotFound] if seq was never added. A removal survives the process's death at once,
 // and a power cut after a second or a Sync; until then the items may be delivered again.
-func (c *Consumer) Remove(seq uint64) (err error) {
+func (c *Consumer) Remove(seq uint64) error {
 	// Moving the log's front costs more than a removal, so it waits for so many items, or for the tick.
 	const releaseEvery = 256
-	q, cursor := c.queue, c.owned.Load()
-	if cursor == nil {
-		if cursor, err = c.own(); err != nil {
-			return err
-		}
+	q := c.queue
+	cursor, err := c.mine()
+	if err != nil {
+		return err
 	}
 	before, err := cursor.Pass(seq)
 	if err == nil && seq >= before &&
@@ -122,11 +124,8 @@ func (c *Consumer) Remove(seq uint64) (err error) {
 
 // Seek durably makes seq the consumer's first item. It can go back only as far as the slowest
 // consumer, and forward to the number of the next item; past either it gives [segment.ErrNotFound].
-func (c *Consumer) Seek(seq uint64) (err error) {
-	cursor := c.owned.Load()
-	if cursor == nil {
-		cursor, err = c.own()
-	}
+func (c *Consumer) Seek(seq uint64) error {
+	cursor, err := c.mine()
 	if err == nil {
 		err = c.queue.roster.Seek(cursor, seq)
 	}

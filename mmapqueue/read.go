@@ -45,7 +45,7 @@ func (c *Consumer) Read(ctx context.Context, from uint64, limit Limit) ([]Item, 
 			return nil, err
 		}
 		b.end = end
-		switch err := c.queue.log.Scan(seq, b.add); {
+		switch err := c.queue.log.ScanTo(seq, end, b.add); {
 		case len(b.items) > 0:
 			if err == nil && limit.Linger > 0 && !b.full {
 				b.linger(ctx, c.queue.log)
@@ -92,9 +92,9 @@ func (c *Consumer) walk(from uint64, visit func(Item) bool, met func(damage erro
 	}
 	first, end, err := cursor.Bounds()
 	for from = max(from, first); from < end && err == nil; from = max(from, first) {
-		err = c.queue.log.Scan(from, func(item Item, _ engine.Pos) bool {
+		err = c.queue.log.ScanTo(from, end, func(item Item, _ engine.Pos) bool {
 			from = item.Seq + 1
-			return visit(item) && from < end
+			return visit(item)
 		})
 		if damage, ok := errors.AsType[*segment.CorruptError](err); ok && damage.Last >= from {
 			if from = damage.Last + 1; !met(err) {

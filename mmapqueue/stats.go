@@ -1,8 +1,10 @@
 package mmapqueue
 
 import (
+	"slices"
 	"time"
 
+	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/roster"
 )
@@ -41,8 +43,8 @@ type Stats struct {
 	Consumers []ConsumerStats // by name
 }
 
-// Stats describes the queue. It lists the folder and, for each backlog, reads the headers in at most
-// one file, so call it for a scrape and not for each item.
+// Stats describes the queue. It lists the folder and reads the headers in the files where
+// consumers stand, so call it for a scrape and not for each item.
 func (q *Queue) Stats() (Stats, error) {
 	q.mu.Lock()
 	l, err := q.copyLedger()
@@ -59,14 +61,17 @@ func (q *Queue) Stats() (Stats, error) {
 	end = max(end, head)
 	now := time.Now()
 
-	bytesBefore := map[uint64]uint64{}
-	for _, p := range append(places, roster.Place{Next: head}, roster.Place{Next: end}) {
-		seq := min(max(p.Next, head), end)
-		if _, known := bytesBefore[seq]; !known {
-			if bytesBefore[seq], err = q.log.BytesBefore(seq); err != nil {
-				return Stats{}, err
-			}
+	seqs := []uint64{head, end}
+	for _, p := range places {
+		seqs = append(seqs, min(max(p.Next, head), end))
+	}
+	slices.Sort(seqs)
+	bytesBefore, later := map[uint64]uint64{}, engine.Tally{}
+	for _, seq := range slices.Backward(slices.Compact(seqs)) { // So no header is read twice.
+		if bytesBefore[seq], err = q.log.BytesBefore(seq, later); err != nil {
+			return Stats{}, err
 		}
+		later = engine.Tally{Seq: seq, Bytes: bytesBefore[seq]}
 	}
 	backlog := func(first uint64) Backlog {
 		if first = max(first, head); first >= end {

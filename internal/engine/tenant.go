@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -30,13 +31,17 @@ func (r Reach) From(seq uint64) uint64 {
 }
 
 // Reach returns the log's numbers: with an error, the last that were known.
-func (l *Log) Reach() (Reach, error) {
+func (l *Log) Reach() (Reach, error) { return l.ReachFor(math.MaxUint64) }
+
+// ReachFor is Reach, except that a follower looks for new records only if it lacks one before end.
+// That look can take system calls.
+func (l *Log) ReachFor(end uint64) (Reach, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return l.reach(), ErrClosed
 	}
-	err := l.refresh()
+	err := l.refreshFor(end)
 	return l.reach(), err
 }
 
@@ -44,12 +49,11 @@ func (l *Log) reach() Reach {
 	return Reach{l.state.Front, l.readable(), max(l.state.Front, l.tail.Next), l.endsInGap(l.tail.First), l.tail.First}
 }
 
-// CurrentFront is the Front of Reach. It spares a follower the search for the end.
-func (l *Log) CurrentFront() (uint64, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	err := l.reload()
-	return l.state.Front, err
+// ScanTo is Scan that stops before end, and looks for new records only as ReachFor does.
+func (l *Log) ScanTo(from, end uint64, visit Visitor) error {
+	var r reader // A literal would be built aside and copied.
+	r.log, r.seq, r.end = l, from, end
+	return r.run(visit)
 }
 
 // WaitUntil asks done each time that the log may have grown, and after each Wake, until it says yes.
@@ -169,24 +173,30 @@ func (l *Log) Detach(plan func(format.Manifest) error) error {
 	return err
 }
 
-// BytesBefore returns the payload bytes that were appended before seq. It reads the headers from
-// seq to the end of its file, and takes those that are damaged for earlier ones.
-func (l *Log) BytesBefore(seq uint64) (bytes uint64, err error) {
+// A Tally is the payload bytes that were appended before a record.
+type Tally struct{ Seq, Bytes uint64 }
+
+// BytesBefore returns the Bytes of seq's Tally. It reads the headers from seq to a later tally or
+// else to the end of its file, and takes those that are damaged for earlier ones.
+func (l *Log) BytesBefore(seq uint64, later Tally) (bytes uint64, err error) {
 	v, err := l.pinFrom(&seq)
 	if damage, ok := errors.AsType[*CorruptError](err); ok && damage.Last >= seq {
-		return l.BytesBefore(damage.Last + 1)
+		return l.BytesBefore(damage.Last+1, later)
 	}
 	if err != nil || v.file == nil {
 		return v.Bytes, err
 	}
 	defer l.unpin(v.file)
-	bytes = v.Bytes
+	if later.Seq < seq || later.Seq > v.Next {
+		later = Tally{v.Next, v.Bytes}
+	}
+	bytes = later.Bytes
 	data := v.data[:min(v.End, len(v.data))]
 	_ = disk.Guard(data, func() { // What cannot be read is damaged.
 		_, at, _, _ := v.locate(data, seq)
 		for off := at.off; ; {
 			h, found, ok := format.FindRecord(data, off, len(data), v.Salt)
-			if !ok {
+			if !ok || v.First+uint64(h.Ordinal) >= later.Seq {
 				return
 			}
 			bytes, off = bytes-uint64(h.Length), found+h.Size()

@@ -1,7 +1,7 @@
 package format
 
-// A cursor moves far more often than it is flushed. In between, one aligned word in the free part of
-// its cell's first slot says how far it has gone past the cell's number:
+// StepOffset is where a cursor's steps lie. It moves far more often than it is flushed, and in between one
+// aligned word in the free part of its cell's first slot says how far it has gone past the cell's number:
 //
 //	0       4
 //	| steps | check |

@@ -81,7 +81,7 @@ func (c *Cursor) Pass(seq uint64) (before uint64, err error) {
 }
 
 func (c *Cursor) checkAdded(seq uint64) error {
-	reach, err := c.roster.log.Reach()
+	reach, err := c.roster.log.ReachFor(max(seq, seq+1))
 	if c.added = reach.End; err == nil && seq >= c.added {
 		err = fmt.Errorf("item %d: %w: it was never added", seq, engine.ErrNotFound)
 	}

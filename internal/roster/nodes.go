@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/format"
@@ -151,7 +152,9 @@ func (n *Nodes) drop(dir string) error {
 	if err := n.FS.Rename(dir, n.Path(droppedName)); err != nil {
 		return err
 	}
-	if err := n.FS.SyncDir(filepath.Dir(dir)); err != nil {
+	if err := n.FS.SyncDir(filepath.Dir(dir)); disk.LacksDescriptor(err) {
+		return err // No sync was tried.
+	} else if err != nil {
 		return fmt.Errorf("%w: %s", engine.ErrFailed, err.Error())
 	}
 	return n.purge()

@@ -16,7 +16,7 @@ type readAhead struct {
 	copies   []byte     // each a length of two bytes and a payload
 	caughtUp bool       // the last item that was read was small, and the log's last
 	behind   engine.Pos // the place behind that item
-	room     []byte     // for the items of a reader that has caught up
+	room     []byte     // what is left of the allocation
 }
 
 const (
@@ -24,16 +24,24 @@ const (
 	maxSmallItem  = 1 << 10
 )
 
-// add copies an item, one of so many that could follow, and reports whether there was room.
-func (a *readAhead) add(data []byte, following uint64) bool {
-	size := 2 + len(data)
-	if a.copies == nil && len(data) <= maxSmallItem {
-		a.copies = make([]byte, 0, min(uint64(size)*min(following, readAheadSize), readAheadSize))
+// refill makes room for any small item.
+func (a *readAhead) refill() {
+	if len(a.room) < 2+maxSmallItem {
+		a.room = make([]byte, readAheadSize)
 	}
-	if size > cap(a.copies)-len(a.copies) {
+}
+
+// add copies an item behind the others, and reports whether there was room.
+func (a *readAhead) add(data []byte) bool {
+	if len(a.copies) == 0 {
+		a.refill()
+		a.copies = a.room[:0]
+	}
+	if 2+len(data) > len(a.room) {
 		return false
 	}
 	a.copies = append(binary.LittleEndian.AppendUint16(a.copies, uint16(len(data))), data...)
+	a.room = a.room[2+len(data):]
 	return true
 }
 
@@ -44,9 +52,7 @@ func (a *readAhead) take(l *engine.Log) (data []byte, ok bool) {
 		end := 2 + int(binary.LittleEndian.Uint16(a.copies))
 		data, a.copies = a.copies[2:end:end], a.copies[end:]
 	case a.caughtUp:
-		if len(a.room) < maxSmallItem {
-			a.room = make([]byte, readAheadSize)
-		}
+		a.refill()
 		if data, ok = l.CopyNewest(a.seq, a.behind, a.room[:maxSmallItem]); !ok {
 			return nil, false
 		}
@@ -64,9 +70,11 @@ func (c *Cursor) Peek() (item engine.Record, err error) {
 	r := c.roster
 	front := r.dropped.Load()
 	if r.role != Producer {
-		if front, err = r.log.CurrentFront(); err != nil {
+		reach, err := r.log.ReachFor(0)
+		if err != nil {
 			return item, err
 		}
+		front = reach.Front
 	}
 	c.note.mu.Lock()
 	seq, refusal := max(c.next, front), c.refusal
@@ -93,17 +101,25 @@ func (c *Cursor) Peek() (item engine.Record, err error) {
 // read returns the first item from seq on out of the log.
 func (c *Cursor) read(seq uint64, alone bool) (first engine.Record, err error) {
 	r := c.roster
-	reach, err := r.log.Reach()
+	reach, err := r.log.ReachFor(seq + 1)
+	if err == nil && seq < reach.Front { // The item to look for is a later one.
+		reach, err = r.log.Reach()
+	}
 	if seq = reach.From(seq); err != nil || seq >= reach.Readable {
 		return first, err
 	}
 	var a readAhead
-	err = r.log.Scan(seq, func(item engine.Record, at engine.Pos) bool {
+	if !alone {
+		c.note.mu.Lock()
+		a.room, c.ahead.room = c.ahead.room, nil
+		c.note.mu.Unlock()
+	}
+	err = r.log.ScanTo(seq, reach.Readable, func(item engine.Record, at engine.Pos) bool {
 		if first.Seq == 0 {
 			data := make([]byte, len(item.Data))
 			copy(data, item.Data)
 			first, a.seq = engine.Record{Seq: item.Seq, Data: data}, item.Seq+1
-		} else if item.Seq != seq || !a.add(item.Data, reach.Readable-seq) {
+		} else if item.Seq != seq || !a.add(item.Data) {
 			return false
 		}
 		seq, a.behind = item.Seq+1, engine.Pos{File: at.File, Offset: at.Offset + format.RecordSize(len(item.Data))}
@@ -116,7 +132,7 @@ func (c *Cursor) read(seq uint64, alone bool) (first engine.Record, err error) {
 	}
 	if !alone {
 		c.note.mu.Lock()
-		if a.room, c.added = c.ahead.room, reach.End; c.refusal == nil {
+		if c.added = reach.End; c.refusal == nil {
 			c.ahead = a
 		}
 		c.note.mu.Unlock()

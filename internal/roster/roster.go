@@ -203,6 +203,17 @@ func (r *Roster) Places() (head uint64, places []Place, err error) {
 	return r.head, places, err
 }
 
+// Find returns where a consumer stands, or the head if it is not in use.
+func (r *Roster) Find(consumer string) (next uint64, found bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	end, err := r.advanceHead()
+	if c := r.inUse(consumer); c != nil {
+		return max(min(r.at(c), end), r.head), true, err
+	}
+	return r.head, false, err
+}
+
 // ring tells the other processes to look again. It needs the gate and mu.
 func (r *Roster) ring() error {
 	r.stale = true
