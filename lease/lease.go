@@ -65,7 +65,6 @@ func (l *Lease) Release() error {
 	}
 	p, outdated := l.query.pool, q.outdated > 0
 	q.finish(l.query)
-	var next *query
 	switch {
 	case l.ticket != nil:
 		wait := q.shared.release(l.ticket)
@@ -74,11 +73,8 @@ func (l *Lease) Release() error {
 	case outdated: // Any pool may have been waiting for the memory.
 		q.admit()
 	case p.waiting.len > 0:
-		next = q.promote(p)
+		q.admitTo(p)
 	}
 	q.mu.Unlock()
-	if next != nil {
-		next.answer <- nil // To wake a goroutine takes longer than all the rest.
-	}
 	return nil
 }

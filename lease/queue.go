@@ -19,27 +19,32 @@ const maxSpare = 1024
 
 // A Queue admits queries, first come first served within each pool. It is safe for concurrent use.
 type Queue struct {
-	shared  *shared   // nil unless there is a backend
-	start   time.Time // the zero of the queue's clock
-	closing func() error
-
+	// What each admission changes lies in one cache line, since that moves from core to core with the lock.
 	mu       sync.Mutex
-	opts     Options // only Memory and Pools change
-	pools    []*pool // by ascending minCost
-	named    map[string]*pool
-	budget   int64  // the memory that may be handed out
 	used     int64  // the memory of this queue's leases
 	serial   uint64 // the last that a query was given
+	admitted uint64
 	waiters  int
+	spare    *query // the finished queries, linked by next
+	spares   int
 	outdated int // the leases from before the last change of the pools or the memory
-	spare    []*query
-	err      error // why nobody is admitted any more
+
+	// These are under mu too.
+	opts   Options // only Memory and Pools change
+	pools  []*pool // by ascending minCost
+	named  map[string]*pool
+	budget int64 // the memory that may be handed out
+	err    error // why nobody is admitted any more
 
 	// All wait equally long, so one timer, set for the oldest, serves them all.
 	timer    *time.Timer
 	timerSet bool
 
-	admitted, timedOut, refused uint64
+	timedOut, refused uint64
+
+	shared  *shared   // nil unless there is a backend
+	start   time.Time // the zero of the queue's clock
+	closing func() error
 }
 
 // New returns a queue. With a [Options.Backend] it joins the shared queue there, and fails if it cannot.
@@ -130,8 +135,8 @@ func (q *Queue) refusal(id string, p *pool) error {
 }
 
 func (q *Queue) arrive(id string, cost float64, p *pool) (u *query) {
-	if last := len(q.spare) - 1; last >= 0 {
-		u, q.spare = q.spare[last], q.spare[:last]
+	if u = q.spare; u != nil {
+		q.spare, q.spares = u.next, q.spares-1
 	} else {
 		u = new(query)
 	}
@@ -157,8 +162,8 @@ func (q *Queue) finish(u *query) {
 		q.outdated--
 	}
 	u.id, u.serial, u.terms, u.ticket = "", 0, nil, nil
-	if len(q.spare) < maxSpare {
-		q.spare = append(q.spare, u)
+	if q.spares < maxSpare {
+		u.next, q.spare, q.spares = q.spare, u, q.spares+1
 	}
 }
 
@@ -179,7 +184,7 @@ func (q *Queue) line(u *query) {
 	}
 }
 
-// wait returns u's answer. Each wait is decided once, under the lock, so a query that is admitted
+// wait returns u's answer. Each wait is answered once, under the lock, so a query that is admitted
 // just as ctx ends gets its lease, and the slot is not lost between the two.
 func (q *Queue) wait(ctx context.Context, u *query) error {
 	done := ctx.Done()
@@ -206,26 +211,20 @@ func (q *Queue) wait(ctx context.Context, u *query) error {
 // admit lets in everyone whose turn has come, and wakes nobody else.
 func (q *Queue) admit() {
 	for _, p := range q.pools {
-		for p.waiting.len > 0 {
-			u := q.promote(p)
-			if u == nil {
-				break
-			}
-			u.answer <- nil
-		}
+		q.admitTo(p)
 	}
 }
 
-// promote runs the first who waits in p, if it is its turn, and returns it to be answered.
-func (q *Queue) promote(p *pool) *query {
-	u := p.waiting.head
-	if !q.hasRoom(p) || q.shared != nil && !q.shared.grant(u) {
-		return nil
+func (q *Queue) admitTo(p *pool) {
+	for u := p.waiting.head; u != nil && q.hasRoom(p); u = p.waiting.head {
+		if q.shared != nil && !q.shared.grant(u) {
+			break
+		}
+		u.unlink()
+		q.waiters--
+		q.run(u)
+		u.answer <- nil
 	}
-	u.unlink()
-	q.waiters--
-	q.run(u)
-	return u
 }
 
 // reject ends u's wait with err.
