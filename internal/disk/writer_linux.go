@@ -30,11 +30,11 @@ func (f *osFile) Write(p []byte, off int) error {
 // which would make each small flush two or three times as slow. The size of these writes becomes
 // the size of the pages in the cache: larger ones are quicker to make, but flushed whole.
 //
-// It starts their way to the device, and does not wait for it. A wait would be told of any failed
+// It starts their way to the device, unless the flushes are large, and does not wait for it. A wait would be told of any failed
 // write to the file, in place of the Flush that must report it.
 func (f *osFile) Blank(from, to, flushSize int) {
 	piece := min(max(1<<bits.Len(uint(flushSize)), os.Getpagesize()), len(zeros))
-	if writeZeros(f.f, from, to, piece) == nil {
+	if writeZeros(f.f, from, to, piece) == nil && flushSize < LargeFlush {
 		_ = unix.SyncFileRange(int(f.f.Fd()), int64(from), int64(to-from), unix.SYNC_FILE_RANGE_WRITE)
 	}
 }

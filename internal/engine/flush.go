@@ -154,9 +154,9 @@ const scoutEvery = 32
 func (l *Log) lead() {
 	g := &l.group
 	g.leading = true
-	party, patience, scout := g.party, g.lastTime, g.begun%scoutEvery == 0
+	party, limit, scout := g.party, g.lastTime, g.begun%scoutEvery == 0
 	l.mu.Unlock()
-	g.gather(party, patience, scout)
+	g.gather(party, limit, scout)
 	l.syncMu.Lock()
 	l.mu.Lock()
 	l.flush()
@@ -167,7 +167,7 @@ func (l *Log) lead() {
 
 // gather yields while the writers of the last flush come back. A leader that flushed at once would
 // split them into two groups that take turns, at half the rate. A scout also yields while others come.
-func (g *group) gather(party int32, patience time.Duration, scout bool) {
+func (g *group) gather(party int32, limit time.Duration, scout bool) {
 	const maxIdleYields = 100 // of about 0.1 µs each
 	joined := g.joined.Load()
 	if joined >= party && !scout {
@@ -181,7 +181,7 @@ func (g *group) gather(party int32, patience time.Duration, scout bool) {
 		} else {
 			idle++
 		}
-		if time.Since(start) > patience {
+		if time.Since(start) > limit {
 			return
 		}
 	}
@@ -237,20 +237,31 @@ func (l *Log) flushFile(id uint64, from int) error {
 	return f.Flush(from, to)
 }
 
-// pinToFlush waits a while for a descriptor if the process has none, since an error fails the log.
+// pinToFlush needs mu, and may let go of it meanwhile.
 func (l *Log) pinToFlush(id uint64) (*file, error) {
-	for patience := 10 * time.Second; ; {
+	for wait := descriptorPatience; ; {
 		switch f, err := l.pinFile(id); {
 		case err == errMoved: //nolint:errorlint // It is never wrapped.
-		case err != nil && disk.LacksDescriptor(err) && patience > 0:
+		case wait.outlasts(err):
 			l.mu.Unlock()
-			time.Sleep(maxPoll)
-			patience -= maxPoll
+			wait.pause()
 			l.mu.Lock()
 		default:
 			return f, err
 		}
 	}
+}
+
+// A patience is how long a call may still wait for a descriptor, where an error would fail the log.
+type patience time.Duration
+
+const descriptorPatience = patience(10 * time.Second)
+
+func (p patience) outlasts(err error) bool { return err != nil && p > 0 && disk.LacksDescriptor(err) }
+
+func (p *patience) pause() {
+	time.Sleep(maxPoll)
+	*p -= patience(maxPoll)
 }
 
 // unsynced returns about how many bytes lie behind the mark.

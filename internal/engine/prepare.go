@@ -38,7 +38,7 @@ func (l *Log) startPreparing(staged bool) {
 // burst fast and a small flush slow. It needs mu.
 func (l *Log) bursts() bool {
 	if l.opts.Sync == SyncAlways {
-		return l.flushSize() >= maxStaged
+		return l.flushSize() >= disk.HugePage/2
 	}
 	return l.group.syncs == 0 || l.flushSize() >= disk.LargeFlush
 }
@@ -117,7 +117,8 @@ func (l *Log) blank(f *file, to int) {
 	} else if f != l.supply.spare {
 		return
 	}
-	if from >= to || flushSize >= disk.LargeFlush {
+	// Large flushes gain only larger pages, and a large write makes its own.
+	if from >= to || flushSize >= disk.LargeFlush && l.supply.use == disk.Writes {
 		return
 	}
 	f.limit = from

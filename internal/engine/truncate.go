@@ -167,6 +167,9 @@ func (l *Log) cutTo(tail format.Extent, dropped uint64) error {
 	if l.sweep(); tail.Salt == 0 {
 		return nil // No file is left to seal.
 	}
-	_, err = l.seal(tail)
-	return l.failOn(err)
+	for wait := descriptorPatience; ; wait.pause() {
+		if _, err = l.seal(tail); !wait.outlasts(err) {
+			return l.failOn(err)
+		}
+	}
 }

@@ -104,6 +104,25 @@ func TestRefusedRemovalIsTriedAgain(t *testing.T) {
 	})
 }
 
+func TestTruncateBackOutlastsALackOfDescriptors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		l := open(t, d.Path("log"), options(segment.SyncAlways))
+		appendNumbered(t, l, 5, 10)
+		synctest.Wait()
+		until := time.Now().Add(time.Second)
+		d.SetHook(func(c simdisk.Call) error {
+			if c.Op == "Open" && time.Now().Before(until) {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		check(t, l.TruncateBack(3))
+		appendNumbered(t, l, 1, 10)
+		wantNumbered(t, l, 1, 4, 10)
+	})
+}
+
 func TestFailedSyncWakesAllAndLasts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDisk(t)
