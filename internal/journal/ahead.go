@@ -46,8 +46,13 @@ func fillBlocks(log *engine.Log, from uint64, filled chan<- *block, empty <-chan
 	const maxEntries, maxPayloads = 4 << 10, 256 << 10
 	defer close(filled)
 	var e entry
+	var mapped keeper
+	defer mapped.release()
 	b := <-empty
 	err := log.Scan(from, func(r engine.Record, at engine.Pos) bool {
+		if at.Offset == format.Start && !log.Options().ReadOnly {
+			mapped.keep(log, at.File)
+		}
 		ok := e.parse(r.Data)
 		b.entries = append(b.entries, scanned{})
 		s := &b.entries[len(b.entries)-1] // A literal is built aside, and its copy stalls.
@@ -74,6 +79,20 @@ func fillBlocks(log *engine.Log, from uint64, filled chan<- *block, empty <-chan
 	if b != nil {
 		b.err = err
 		filled <- b
+	}
+}
+
+// A keeper pins the file that is scanned. The scan would unmap it, and the first reads fault it in again.
+type keeper struct{ f *engine.Pinned }
+
+func (k *keeper) keep(log *engine.Log, file uint64) {
+	k.release()
+	k.f, _ = log.Pin(file) // It only saves time.
+}
+
+func (k *keeper) release() {
+	if k.f != nil {
+		k.f.Release()
 	}
 }
 

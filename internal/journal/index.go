@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"runtime"
 	"slices"
 	"sort"
 
@@ -61,12 +60,6 @@ const fanout = 64
 // enters a node only for an id below hi.
 type span struct{ lo, hi uint64 }
 
-// guess returns where id is likely to lie among n keys. Where ids are dense or evenly spread, that
-// saves most of a search's cache misses.
-func (in span) guess(id uint64, n int) int {
-	return min(int(float64(id-in.lo)*float64(n)/float64(in.hi-in.lo)), n-1)
-}
-
 // floor returns the position of the last key whose id is not above id, or -1.
 func (n *node) floor(id uint64, in span) int {
 	keys := n.keys
@@ -80,7 +73,8 @@ func (n *node) floor(id uint64, in span) int {
 	if id < in.lo {
 		return -1
 	}
-	i := in.guess(id, len(keys))
+	// Where ids are dense or evenly spread, a guess saves most of a search's cache misses.
+	i := min(int(float64(id-in.lo)*float64(len(keys))/float64(in.hi-in.lo)), last)
 	for keys[i].id > id {
 		i--
 	}
@@ -186,23 +180,6 @@ func (n *node) leavesFrom(id uint64, rank uint32, visit func([]piece) bool) bool
 	return true
 }
 
-// fetch loads the pieces that operations will look at. Nothing waits for one load before it begins the next.
-func (x *index) fetch(ops []op) {
-	var sum uint64
-	for k := range ops {
-		id, in, n := ops[k].id, span{}, &x.root
-		for n.kids != nil {
-			i := max(n.floor(id, in), 0)
-			in, n = n.spanOf(i, in), &n.kids[i]
-		}
-		if in.lo <= id && id < in.hi {
-			i := in.guess(id, len(n.keys))
-			sum += n.keys[max(i-2, 0)].id + n.keys[i].id + n.keys[min(i+2, len(n.keys)-1)].id
-		}
-	}
-	runtime.KeepAlive(sum)
-}
-
 // snapshot returns a tree that will not change.
 func (x *index) snapshot() *node {
 	x.gen++
@@ -270,6 +247,14 @@ func (x *index) apply(o *op, release func(piece)) (found bool) {
 // put makes p the only piece of its record, and hands the others to release.
 func (x *index) put(p piece, release func(piece)) {
 	p.n = 0
+	if x.onPath && x.span.hi == 0 { // The next of ascending ids needs no search.
+		leaf := x.path[len(x.path)-1].node
+		if n := len(leaf.keys); 0 < n && n < min(cap(leaf.keys), fanout) && leaf.keys[n-1].id < p.id {
+			leaf.keys = append(leaf.keys, p)
+			x.records++
+			return
+		}
+	}
 	if old := x.stripUpdates(p.id, release); old != nil {
 		release(*old)
 		*old = p // An inner node's copy of it serves only for its id and n.

@@ -224,24 +224,18 @@ func (s *state) applyBefore(next uint64) {
 	}
 }
 
-const (
-	manyOps  = 2 << 10 // are worth a sort, and a snapshot for readers
-	fetchOps = 16      // wait for memory together
-)
+// manyOps are worth a sort, and a snapshot for readers.
+const manyOps = 2 << 10
 
 func byID(a, b op) int { return cmp.Compare(a.id, b.id) }
 
 func (s *state) applyOutcome(c *change) {
 	t := c.txn
 	s.sort(t)
-	scattered := c.kind == Commit && len(t.ops) > 1 && !s.loading() && !s.index.near(t.ops[len(t.ops)/2].id)
-	if scattered && len(t.ops) > manyOps && s.observer == nil && !slices.IsSortedFunc(t.ops, byID) {
+	if c.kind == Commit && len(t.ops) > manyOps && s.observer == nil && !slices.IsSortedFunc(t.ops, byID) {
 		groupByID(t.ops, make([]op, len(t.ops)))
 	}
 	for i := range t.ops {
-		if scattered && i%fetchOps == 0 {
-			s.index.fetch(t.ops[i:min(i+fetchOps, len(t.ops))])
-		}
 		o := &t.ops[i]
 		switch {
 		case c.kind == Abort:
