@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"flag"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -16,6 +17,8 @@ import (
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/txjournal"
 )
+
+var fileMiB = flag.Int("journal.mib", 4, "the size of the files in BenchmarkJournalChurn")
 
 func openJournal(b *testing.B, dir string, opts segment.Options) *txjournal.Journal {
 	j, err := txjournal.Open(dir, txjournal.Options{Storage: opts})
@@ -227,8 +230,10 @@ func BenchmarkJournalGet(b *testing.B) {
 	each(b, "readers", []int{1, 8, 512}, func(b *testing.B, readers int) { together(b, readers, get) })
 	b.Run("beside a writer", func(b *testing.B) {
 		i := 0
-		defer watch(0, func() int64 { i++; check(b, j.Put(uint64(i%records), data)); return 0 })()
+		stop := watch(0, func() int64 { i++; check(b, j.Put(uint64(i%records), data)); return 0 })
 		together(b, 1, get)
+		stop()
+		b.ReportMetric(float64(b.Elapsed())/float64(i), "ns/put")
 	})
 }
 
@@ -299,23 +304,24 @@ func BenchmarkJournalOpen(b *testing.B) {
 	})
 }
 
-// BenchmarkJournalChurn replaces records of 1 KiB among 64 MiB of live ones, in files of 4 MiB. It
+// BenchmarkJournalChurn replaces records of 1 KiB among 64 MiB of live ones, in small files. It
 // reports the most disk that it saw and the bytes written, as multiples of the live data and of the
 // records' own, and the commits' p99. Compare that with "none", whose ids are new and make no garbage.
 func BenchmarkJournalChurn(b *testing.B) {
-	const records, size = 64 << 10, 1 << 10
+	const size = 1 << 10
+	records := 64 << 10 * *scale
 	churns := []struct {
 		name string
 		id   func(rng *rand.Rand) uint64
 	}{
 		{"none", (*rand.Rand).Uint64},
-		{"uniform", func(rng *rand.Rand) uint64 { return rng.Uint64N(records) }},
-		{"skewed", func(rng *rand.Rand) uint64 { return rng.Uint64N(records / 100) }},
+		{"uniform", func(rng *rand.Rand) uint64 { return rng.Uint64N(uint64(records)) }},
+		{"skewed", func(rng *rand.Rand) uint64 { return rng.Uint64N(uint64(records / 100)) }},
 	}
 	for _, churn := range churns {
 		b.Run(churn.name, func(b *testing.B) {
 			eachMode(b, "writers", []int{1, 64}, func(b *testing.B, opts segment.Options, writers int) {
-				opts.SegmentSize = 4 << 20
+				opts.SegmentSize = int64(*fileMiB) << 20
 				dir, data, rng := b.TempDir(), payloads(1, size)[0], rand.New(rand.NewPCG(1, 2))
 				j := openJournal(b, dir, opts)
 				fillJournal(b, j, records, size, ascending)
@@ -335,6 +341,7 @@ func BenchmarkJournalChurn(b *testing.B) {
 				})
 				after := j.Stats()
 				slices.Sort(times)
+				b.ReportMetric(float64(times[b.N/2]), "p50-ns")
 				b.ReportMetric(float64(times[b.N*99/100]), "p99-ns")
 				b.ReportMetric(float64(peak())/float64(after.Records*size), "disk/live")
 				b.ReportMetric(float64(after.WrittenBytes+after.CopiedBytes-before.WrittenBytes-before.CopiedBytes)/float64(b.N*size), "written/put")

@@ -105,7 +105,7 @@ func (p *pass) run(move func() error) error {
 			if seq = r.Seq + 1; len(p.spots) == 0 && !p.holding() {
 				seq = end
 			}
-			if p.size >= p.budget || p.passed >= 2*maxChunk {
+			if p.size >= p.budget || p.passed >= 4*p.budget {
 				stop = move()
 			}
 			return stop == nil && seq < end
@@ -216,7 +216,7 @@ func (p *pass) move() error {
 		// Beside durable writers, a chunk keeps in step with them: large enough that they need not be
 		// held back, and no larger, since they wait for its bytes in their flush.
 		if p.budget = min(2*p.budget, maxChunk); beside > 0 && j.cfg.Storage.Sync == engine.SyncAlways {
-			p.budget = min(max(3*beside, minChunk), maxChunk)
+			p.budget = min(max(3*beside/2, minChunk), maxChunk)
 		}
 	}
 	p.progress(p.passed)
