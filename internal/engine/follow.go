@@ -55,11 +55,18 @@ func (l *Log) refresh() error {
 	if err := l.reload(); err != nil || l.state.SyncAlways {
 		return err
 	}
-	// A fault means that a new writer has trimmed the tail; the manifest then says how to go on.
-	if err := l.chase(); !errors.Is(err, disk.ErrFault) {
-		return err
+	var err error
+	if l.unchased {
+		err = l.chase()
+		l.unchased = err != nil
+	} else if l.active != nil {
+		err = l.extendTail(l.active)
 	}
-	return nil
+	// A fault means that a new writer has trimmed the tail; the manifest then says how to go on.
+	if errors.Is(err, disk.ErrFault) {
+		return nil
+	}
+	return err
 }
 
 // reload takes over what the manifest says. It needs mu.
@@ -82,7 +89,7 @@ func (l *Log) reload() error {
 		l.publishCut(0, errTruncated)
 	}
 	wasCut := m.Epoch != l.state.Epoch
-	l.state = m
+	l.state, l.unchased = m, true
 	err = unpinAll(l.cache.evict(func(f *file) bool { return wasCut || f.extent.ID < m.FirstFile }))
 	switch {
 	case wasCut || m.Mark.ID > l.tail.ID || m.Mark.ID == l.tail.ID && m.Sealed:

@@ -44,6 +44,8 @@ type Log struct {
 	failure error // the first failed sync
 	closed  bool
 	frozen  bool // a follower does not look for news
+	// unchased says that the manifest has changed since a follower last looked for a new file.
+	unchased bool
 
 	state    format.Manifest
 	manifest *folder.Cell // nil after Close, which a note can outlive

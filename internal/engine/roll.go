@@ -81,6 +81,9 @@ func (l *Log) begin(f *file, filled format.Extent) error {
 	if err := disk.Guard(f.data, func() { header.Put(f.data) }); err != nil {
 		return l.explainFault(filled.ID)
 	}
+	if err := l.store(); err != nil { // A follower looks for a new file only when the manifest has changed.
+		return l.fail(err)
+	}
 	l.retire()
 	l.reclaimAt = min(l.reclaimAt, l.tail.Next)
 	l.tail, l.active = header.Extent(), f

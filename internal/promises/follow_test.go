@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/shale/shale/internal/simdisk"
@@ -170,4 +171,21 @@ func TestAFollowerDoesNotChaseAQuickerWriterForEver(t *testing.T) {
 		t.Errorf("the follower came to %d of %d, while the writer added %d files", next, want, written)
 	}
 	d.SetHook(nil)
+}
+
+func TestAFollowerCallsTheDiskOnlyAfterARoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		l := open(t, d.Path("log"), options(segment.SyncNever))
+		follower := open(t, d.Path("log"), readOnly)
+		for next := uint64(2); next < 10; next++ {
+			appendNumbered(t, l, 1, 20<<10)
+			wantNumbered(t, follower, 1, next, 20<<10)
+			synctest.Wait()
+			calls := countCalls(d)
+			if follower.Bounds(); calls.Load() > 0 {
+				t.Fatalf("%d calls, although nothing has changed", calls.Load())
+			}
+		}
+	})
 }
