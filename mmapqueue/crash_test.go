@@ -3,7 +3,6 @@ package mmapqueue
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -260,15 +259,10 @@ func TestAGroupSurvivesCrashes(t *testing.T) {
 	s.Kills(t)
 }
 
-var teeth = flag.Bool("teeth", false, "take out each sync in turn, and expect a crash test to fail")
-
 func TestEachSyncOfACursorOrAMoveIsNeeded(t *testing.T) {
-	if !*teeth {
-		t.Skip("it is slow, and needs -teeth")
-	}
 	elsewhere := []string{
 		"(*Log).", "MakeDir", "(*Cell).Own", // Package promises tests the log's.
-		"in mmapqueue.", "saveHead", "(*Roster).own <", "(*Roster).enrol", "(*Roster).removeConsumer", // See syncs_test.go.
+		"in mmapqueue.", "saveHead", "(*Roster).own", "(*Roster).enrol", "(*Roster).removeConsumer", // See syncs_test.go.
 	}
 	t.Run("cursors", func(t *testing.T) { crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true)}, elsewhere...) })
 	t.Run("aside", func(t *testing.T) { crashtest.Teeth(t, []crashtest.Tester{asideSubject()}, elsewhere...) })

@@ -60,6 +60,11 @@ func newCursorIsDurable(t *testing.T, d *simdisk.Disk, q *Queue, _ simdisk.Hook)
 	return afterPowerCut(t, d).First == 5
 }
 
+func unnamedStaysBegun(t *testing.T, d *simdisk.Disk, q *Queue, _ simdisk.Hook) bool {
+	check(t, errOf(q.Peek()))
+	return len(afterPowerCut(t, d).Consumers) == 1
+}
+
 func unnamedStaysDeleted(t *testing.T, d *simdisk.Disk, q *Queue, _ simdisk.Hook) bool {
 	check(t, errOf(q.Peek()), q.DeleteConsumer(""))
 	return len(afterPowerCut(t, d).Consumers) == 0
@@ -85,6 +90,7 @@ func TestEachSyncOfANoteIsNeeded(t *testing.T) {
 		"the head":                   {"Flush", ".saveHead(", headOutlivesTheLastConsumer(false)},
 		"a new bell's name":          {"SyncDir", ".saveHead(", headOutlivesTheLastConsumer(true)},
 		"a new cursor's name":        {"SyncDir", "(*Roster).own(", newCursorIsDurable},
+		"a consumer's beginning":     {"Flush", "(*Cursor).place(", unnamedStaysBegun},
 		"the unnamed consumer's end": {"Flush", ".removeConsumer(", unnamedStaysDeleted},
 		"a cursor before its lock":   {"SyncDir", ".enrol(", cursorOutlastsItsLock},
 		"a lock before its cursor":   {"SyncDir", ".removeConsumer(", cursorOutlastsItsLock},
