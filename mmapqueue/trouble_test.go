@@ -153,6 +153,15 @@ func TestLackOfDescriptorsFailsNoQueue(t *testing.T) {
 	}
 }
 
+func TestAFailedLookForALockMakesNoConsumer(t *testing.T) {
+	simulate(t, func(t *testing.T, d *simdisk.Disk) {
+		failCalls(d, "Size", "consumer.lock", simdisk.ErrIO)
+		wantErr(t, errOf(Open(d.Path("q"), Options{Storage: durable})), simdisk.ErrIO)
+		d.SetHook(nil)
+		wantConsumers(t, open(t, d.Path("q"), Options{Storage: durable}))
+	})
+}
+
 func TestGroupIsNotTakenForAnEmptyFolder(t *testing.T) {
 	simulate(t, func(t *testing.T, d *simdisk.Disk) {
 		dir := d.Path("bad_q")

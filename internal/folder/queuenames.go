@@ -1,9 +1,7 @@
 package folder
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"slices"
 	"strings"
@@ -65,9 +63,8 @@ func ConsumerOf(fileName, suffix string) (consumer string, ok bool) {
 
 // HasLock reports whether a consumer's lock file exists. That is made after the cursor is durable and
 // removed before it, so a lock without a cursor is damage, and never a consumer that was deleted.
-func (d *Folder) HasLock(consumer string) bool {
-	_, err := d.FS.Size(d.Path(ConsumerFile(consumer, LockSuffix)))
-	return !errors.Is(err, fs.ErrNotExist)
+func (d *Folder) HasLock(consumer string) (bool, error) {
+	return d.Has(ConsumerFile(consumer, LockSuffix))
 }
 
 // WithLostCursors adds to a folder's names the cursors that its lock files call for, and sorts them.

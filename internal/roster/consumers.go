@@ -92,7 +92,9 @@ var errConsumerLocked = fmt.Errorf("its cursor is %w", engine.ErrLocked)
 
 // enrol takes a consumer's lock. It first gives a new consumer its cursor, at next. It needs the gate.
 func (r *Roster) enrol(name string, next uint64) (io.Closer, error) {
-	if !r.log.HasLock(name) {
+	if locked, err := r.log.HasLock(name); err != nil {
+		return nil, err
+	} else if !locked {
 		var n Note
 		if err := n.own(r.log, folder.ConsumerFile(name, folder.CursorSuffix), format.AppendNumber(nil, next)); err != nil {
 			return nil, err

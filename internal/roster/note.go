@@ -2,6 +2,7 @@ package roster
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
@@ -30,8 +31,10 @@ type Note struct {
 func (n *Note) open(l *engine.Log, name string, writable bool) error {
 	damage := &engine.CorruptError{File: l.Path(name)}
 	cell, err := folder.OpenCell(l.FS, l.Path(name), writable)
-	if consumer, isCursor := folder.ConsumerOf(name, folder.CursorSuffix); isCursor && errors.Is(err, fs.ErrNotExist) && l.HasLock(consumer) {
-		return damage
+	if consumer, isCursor := folder.ConsumerOf(name, folder.CursorSuffix); isCursor && errors.Is(err, fs.ErrNotExist) {
+		if locked, err := l.HasLock(consumer); locked || err != nil {
+			return cmp.Or[error](err, damage)
+		}
 	}
 	if err != nil {
 		return err
