@@ -29,7 +29,7 @@ func (l *loader) scanAhead() error {
 	go fillBlocks(l.j.log, l.j.next, filled, empty, done)
 	defer func() {
 		close(done)
-		for range filled { //nolint:revive // It waits for the scan's end.
+		for range filled { // It waits for the scan's end.
 		}
 	}()
 	for b := range filled {

@@ -3,6 +3,13 @@
 //
 // Each operation is one record of the log. An index in memory says where the live ones lie, and
 // package compact has them moved out of the oldest file. docs/format-journal.md specifies the bytes.
+//
+//	entry                             the bytes
+//	write, tx, room                   from a call to the log
+//	state, txn, shown, index, tree    what the entries add up to
+//	read, walk, snapshot, follow      reading
+//	open, load, ahead, backlog, join  loading and salvage
+//	move, survey, copy, drop          a step of compaction
 package journal
 
 import (
@@ -37,7 +44,8 @@ type Observer interface {
 	// The data is valid only in the call. During a load a record may come again, as a Put and its
 	// Updates, and only the state at the end is one that the journal really had.
 	Apply(Op)
-	// Reset says that a follower has fallen behind compaction, and that a load follows.
+	// Reset says that a load begins anew: a follower has fallen behind compaction, or a salvage has
+	// found a transaction to leave out.
 	Reset()
 }
 

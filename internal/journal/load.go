@@ -44,11 +44,15 @@ func (j *Journal) load() (Report, error) {
 				return l.report(), nil
 			}
 		}
-		if err != nil && (!errors.Is(err, engine.ErrNotFound) || !j.cfg.Storage.ReadOnly) {
+		switch {
+		case err == nil:
+			maps.Copy(l.void, l.broken)
+			clear(l.broken)
+		case errors.Is(err, engine.ErrNotFound) && j.cfg.Storage.ReadOnly:
+			l = newLoader(j)
+		default:
 			return Report{}, err
 		}
-		maps.Copy(l.void, l.broken)
-		clear(l.broken)
 		if j.observer != nil {
 			j.observer.Reset()
 		}

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/simdisk"
 )
 
@@ -121,4 +124,44 @@ func (s *stage) equalsItsLoad() {
 	defer j.Close()
 	s.equal("loaded", (&stage{Journal: j, t: s.t}).holds(), strings.TrimSpace(s.holds()))
 	s.equal("live bytes", j.Stats().Files[len(j.Stats().Files)-1], fmt.Sprint(s.Stats().Files[len(s.Stats().Files)-1]))
+}
+
+// Compaction cannot pass the damage, but it moves what lies around it.
+func TestSalvageKeepsNoPartOfATransactionThatWasDamagedWhileOpen(t *testing.T) {
+	onStage(t, "", func(s *stage) {
+		s.compactor.Close()
+		s.play("7:A1 7:A2 7:C / A9")
+		s.spoil(1, 0)
+		s.wantErr((*mover)(s.Journal).Evacuate(s.t.Context(), 1, func(int64) {}), engine.ErrCorrupt)
+		s.stop(nil)
+		s.salvaged()
+		s.equal("state", s.holds(), "A9")
+	})
+}
+
+// spoil damages one piece of a record under the open journal.
+func (s *stage) spoil(id uint64, rank uint32) {
+	p, _ := s.index.root.piece(id, rank)
+	f, err := s.log.FS.Open(s.log.SegmentPath(p.at.file()), true)
+	s.must(err)
+	f.Bytes()[p.at.pos().Offset+format.RecordHeaderSize] ^= 1
+	s.must(f.Close())
+}
+
+func TestALoopGoesOnBehindALongRecordThatIsDamaged(t *testing.T) {
+	for _, rank := range []uint32{0, 1, window, 2 * window} {
+		onStage(t, fmt.Sprint(rank), func(s *stage) {
+			s.play("A1 U1 A2 A3 U3")
+			_, err := s.Submit(slices.Repeat([]Op{{Update, 2, nil}}, 2*window), false)
+			s.must(err, s.Sync())
+			s.spoil(2, rank)
+			var got []string
+			for r, err := range s.Records() {
+				got = append(got, fmt.Sprintf("%d %s %s %t", r.ID, r.Data, r.Updates, errors.Is(err, engine.ErrCorrupt)))
+			}
+			s.equal("records", got, "[1 A1 [U1] false 2  [] true 3 A3 [U3] false]")
+			_, err = s.Get(2)
+			s.wantErr(err, engine.ErrCorrupt)
+		})
+	}
 }

@@ -284,6 +284,32 @@ func TestObserverHearsWhatTakesEffect(t *testing.T) {
 	})
 }
 
+type probe func(Op)
+
+func (p probe) Apply(o Op) { p(o) }
+func (probe) Reset()       {}
+
+// The observer runs in the middle of the commit, where Get must neither wait nor see a part of it.
+func TestGetGoesOnDuringAHugeCommit(t *testing.T) {
+	onStage(t, "", func(s *stage) {
+		var seen Record
+		s.cfg.Observer = probe(func(o Op) {
+			if o.ID == 2*manyOps {
+				seen, _ = s.Get(1)
+			}
+		})
+		s.reload()
+		s.play("A1")
+		tx := s.Begin()
+		for id := range uint64(2*manyOps + 1) {
+			s.must(tx.Do(Op{Put, id, []byte("new")}))
+		}
+		s.must(tx.Commit())
+		after, err := s.Get(1)
+		s.equal("during and after", []any{string(seen.Data), string(after.Data), err}, "[A1 new <nil>]")
+	})
+}
+
 func TestLoadFromADump(t *testing.T) {
 	onStage(t, "", func(s *stage) {
 		tx, err := s.BeginAs(40)

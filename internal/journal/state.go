@@ -16,8 +16,8 @@ type state struct {
 
 	// As of the end of the log. These change only under Journal.writeMu too.
 	txs txTable // undecided
-	// traces holds the committed transactions whose operations lie in several files or writes, or are
-	// being moved. Compaction keeps their counts up to date, so that a load can tell that they are whole.
+	// traces holds the committed transactions whose operations lie in several files, or were copied in
+	// several writes. Compaction recounts them, so that a load can tell that they are whole.
 	traces txTable
 	lastTx uint64
 
@@ -100,21 +100,7 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 		s.addOp(t, e, p)
 		t.counts = addCount(t.counts, at.file(), 1)
 	case e.kind.isOp():
-		if e.tx != 0 {
-			trace := s.enter(&s.traces, e.tx)
-			trace.counts, trace.uncounted = addCount(trace.counts, at.file(), 1), seq
-		}
-		if e.since != 0 && s.loading() {
-			s.release(p)
-			s.joiner.noteCopy(dated{p, e.since}, e.kind)
-			return
-		}
-		t := s.newTxn(0)
-		s.addOp(t, e, p)
-		if t.copy = e.copy; e.since != 0 {
-			t.ops[0].kind, t.ops[0].n = relocate, e.rank
-		}
-		s.pending = append(s.pending, change{Commit, t, at.file(), seq, missed})
+		s.absorbAlone(e, p, seq, missed)
 	case e.kind == Mark:
 		s.release(p)
 		s.lastTx = max(s.lastTx, e.tx)
@@ -136,6 +122,25 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 		s.txs.forget(t)
 		s.pending = append(s.pending, change{kind: e.kind, txn: t, file: at.file(), seq: seq})
 	}
+}
+
+// absorbAlone takes in an operation that waits for no Commit: one outside any transaction, or a copy.
+func (s *state) absorbAlone(e *entry, p piece, seq uint64, missed *bool) {
+	if e.tx != 0 {
+		trace := s.enter(&s.traces, e.tx)
+		trace.counts, trace.uncounted = addCount(trace.counts, p.at.file(), 1), seq
+	}
+	if e.since != 0 && s.loading() {
+		s.release(p)
+		s.joiner.noteCopy(dated{p, e.since}, e.kind)
+		return
+	}
+	t := s.newTxn(0)
+	s.addOp(t, e, p)
+	if t.copy = e.copy; e.since != 0 {
+		t.ops[0].kind, t.ops[0].n = relocate, e.rank
+	}
+	s.pending = append(s.pending, change{Commit, t, p.at.file(), seq, missed})
 }
 
 // absorbRecount takes in a Commit of compaction's. If all that it counts was written with it, the
@@ -191,7 +196,7 @@ func (s *state) absorbPrepare(t *txn, e *entry, p piece, seq uint64) {
 	} else {
 		t.prepare = &preparation{data: slices.Clone(e.data)}
 		s.txs.prepared++
-		s.pending = append(s.pending, change{kind: Prepare, txn: t, seq: seq})
+		s.pending = append(s.pending, change{kind: Prepare, txn: t, file: p.at.file(), seq: seq})
 	}
 	t.prepare.piece = p
 }

@@ -32,8 +32,11 @@ func (j *Journal) surveyFrom(first uint64) survey {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
 	live, _ := j.ledger.Totals()
-	files := uint64(1)
-	for covered := j.ledger.Live(first); covered < live/walksPerLap && first+files < j.tail; files++ {
+	files, settled := uint64(1), j.tail
+	if len(j.pending) > 0 { // A commit that is applied during the walk would be seen in part.
+		settled = j.pending[j.applied].file
+	}
+	for covered := j.ledger.Live(first); covered < live/walksPerLap && first+files < settled; files++ {
 		covered += j.ledger.Live(first + files)
 	}
 	spots := make([][]spot, files)
@@ -66,7 +69,7 @@ func (j *Journal) surveyFrom(first uint64) survey {
 			return true
 		})
 		j.mu.RUnlock()
-		j.mu.RLock() //nolint:staticcheck // A writer that waits gets in between.
+		j.mu.RLock() // A writer that waits gets in between.
 	}
 	s := survey{}
 	for i := range files {

@@ -78,8 +78,7 @@ func (j *Journal) Do(o Op) error {
 	}
 	b := newBatch()
 	defer b.free()
-	b.add(&entry{head: head{kind: o.Kind, id: o.ID}, data: o.Data})
-	ticket, err := j.submit(func() (Ticket, error) { return j.append(b, &b.missed, false) })
+	ticket, err := j.submitAlone(b, o, false, &b.missed)
 	if err == nil {
 		err = j.Await(ticket)
 	}
@@ -113,9 +112,7 @@ func (j *Journal) Submit(ops []Op, urgent bool) (Ticket, error) {
 		}
 		b := newBatch()
 		defer b.free()
-		b.add(&entry{head: head{kind: ops[0].Kind, id: ops[0].ID}, data: ops[0].Data})
-		b.grows = b.grows && !urgent
-		return j.submit(func() (Ticket, error) { return j.append(b, nil, false) })
+		return j.submitAlone(b, ops[0], urgent, nil)
 	}
 	tx := Tx{j: j, urgent: urgent}
 	for _, o := range ops {
@@ -124,6 +121,12 @@ func (j *Journal) Submit(ops []Op, urgent bool) (Ticket, error) {
 		}
 	}
 	return tx.Submit()
+}
+
+func (j *Journal) submitAlone(b *batch, o Op, urgent bool, missed *bool) (Ticket, error) {
+	b.add(&entry{head: head{kind: o.Kind, id: o.ID}, data: o.Data})
+	b.grows = b.grows && !urgent
+	return j.submit(func() (Ticket, error) { return j.append(b, missed, false) })
 }
 
 // submit runs a caller's write under writeMu, at the pace that compaction allows, and again when
