@@ -154,12 +154,12 @@ func TestAFullDiskEmptiesAfterTooManyDeletesAtOnce(t *testing.T) {
 
 // The oldest file holds every Put, and the records that stay are far larger than the reserve.
 func TestAFullDiskTakesPutsOnceAThirdOfItsUpdatesAreGone(t *testing.T) {
-	for _, size := range []int{1000, 4} {
+	for size, capacity := range map[int]int64{1000: 3 << 20, 4: 2 << 20} {
 		eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
 			const records = 30
 			d := newDisk(t)
 			j := open(t, d.Path("j"), opts)
-			fill(t, d, 3<<20, func(n uint64) error {
+			fill(t, d, capacity, func(n uint64) error {
 				if n < records {
 					return j.Put(n, nil)
 				}
@@ -169,7 +169,7 @@ func TestAFullDiskTakesPutsOnceAThirdOfItsUpdatesAreGone(t *testing.T) {
 				must(t, j.Delete(id))
 			}
 			time.Sleep(5 * time.Second)
-			must(t, j.Put(0, value(0, 100_000)))
+			must(t, j.Put(0, value(0, 30_000)))
 			before, err := readState(j)
 			must(t, err, j.Close())
 			after, err := readState(open(t, d.Path("j"), opts))

@@ -24,24 +24,30 @@ func TestSalvageKeepsNoPartOfACompactedTransaction(t *testing.T) {
 	} {
 		onStage(t, script, func(s *stage) {
 			s.play(script)
-			for range 8 { // More than one lap, so that copies are copied.
-				s.play("/ A99")
-				s.dropThrough(s.first)
-				s.eachLoss(func(what string) {
-					for tx, ids := range map[uint64][]uint64{7: {1, 2, 3}, 8: {4, 5}} {
-						kept := len(slices.DeleteFunc(slices.Clone(ids), func(id uint64) bool { return !s.index.root.has(id) }))
-						dropped := slices.ContainsFunc(s.Report().Dropped, func(d Dropped) bool { return d.ID == tx })
-						if kept > 0 && (kept < len(ids) || dropped) {
-							s.t.Fatalf("without %s, it holds %s and reports %v", what, s.holds(), s.Report().Dropped)
-						}
+			whole := func(what string) {
+				for tx, ids := range map[uint64][]uint64{7: {1, 2, 3}, 8: {4, 5}} {
+					kept := len(slices.DeleteFunc(slices.Clone(ids), func(id uint64) bool { return !s.index.root.has(id) }))
+					dropped := slices.ContainsFunc(s.Report().Dropped, func(d Dropped) bool { return d.ID == tx })
+					if kept > 0 && (kept < len(ids) || dropped) {
+						s.t.Fatalf("without %s, it holds %s and reports %v", what, s.holds(), s.Report().Dropped)
 					}
-				})
+				}
+			}
+			for step := range 7 { // More than one lap, so that copies are copied.
+				s.compactor.Close()
+				s.play("/ A99")
+				if first := s.first; step%2 == 0 {
+					s.must((*mover)(s.Journal).Evacuate(s.t.Context(), first, func(int64) {}))
+				} else {
+					s.dropThrough(first)
+				}
+				s.eachLoss(whole)
 			}
 		})
 	}
 }
 
-// eachLoss salvages the journal without each one of its entries and files but the last, and then restores it.
+// eachLoss salvages the journal without each entry, each two in a row, and each file but the last, and then restores it.
 func (s *stage) eachLoss(check func(what string)) {
 	var entries []Entry
 	for e, err := range Entries(s.log) {
@@ -57,9 +63,13 @@ func (s *stage) eachLoss(check func(what string)) {
 		check(what)
 		s.moveTo(simdisk.ImageOf(sound))
 	}
-	for _, e := range entries {
-		s.damaged = append(s.damaged, e.At)
-		try(fmt.Sprintf("%+v", e), nil)
+	for i := range entries {
+		for end := i + 1; end <= min(i+2, len(entries)); end++ {
+			for _, e := range entries[i:end] {
+				s.damaged = append(s.damaged, e.At)
+			}
+			try(fmt.Sprintf("%+v", entries[i:end]), nil)
+		}
 	}
 	for _, file := range files[:len(files)-1] {
 		try(fmt.Sprint("file ", file), func(files map[string][]byte) { delete(files, s.name(file)) })
