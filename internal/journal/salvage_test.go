@@ -33,7 +33,7 @@ func TestSalvageKeepsNoPartOfACompactedTransaction(t *testing.T) {
 					}
 				}
 			}
-			for step := range 7 { // More than one lap, so that copies are copied.
+			for step := range 12 { // More than one lap, so that copies are copied.
 				s.compactor.Close()
 				s.play("/ A99")
 				if first := s.first; step%2 == 0 {
