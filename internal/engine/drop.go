@@ -51,9 +51,8 @@ func (l *Log) leapOver(dead format.Extent) error {
 	if l.opts.Sync == SyncAlways || l.state.Mark.ID > dead.ID {
 		return nil
 	}
-	next := l.state
-	next.Mark, next.Sealed, next.Front, next.FirstFile = l.tail, false, dead.Next, dead.ID+1
-	for id := dead.ID + 1; id <= next.Mark.ID; id++ {
+	mark := l.tail
+	for id := dead.ID + 1; id <= mark.ID; id++ {
 		if err := l.flushFile(id, 0); err != nil {
 			return l.fail(err)
 		}
@@ -61,13 +60,10 @@ func (l *Log) leapOver(dead format.Extent) error {
 	if l.failure != nil {
 		return l.failure
 	}
-	// The mark promises nothing before the manifest is flushed, so nobody sees it until then.
-	if err := l.flushAsManifest(next); err != nil {
-		return err
-	}
-	l.state = next
-	l.group.flushed.broadcast()
-	return nil
+	before := l.state.Mark.Next
+	l.state.Mark, l.state.Sealed, l.state.Front, l.state.FirstFile = mark, false, dead.Next, dead.ID+1
+	defer l.group.flushed.broadcast()
+	return l.proveMark(before)
 }
 
 // DropRecycled removes the dead file that is kept for reuse, if there is one.

@@ -52,8 +52,8 @@ type Log struct {
 	unsaved  bool         // state has changed since it was last flushed
 	// savedFront is the front that a power cut would leave.
 	savedFront uint64
-	// unproven counts the dead records that the mark has stepped over without a flush. Until the
-	// manifest is flushed, a power cut could take them and let their numbers be used again.
+	// unproven counts the records that the mark has stepped over, of which the dead had no flush. Until
+	// the manifest is flushed, a power cut could take them all and let their numbers be used again.
 	unproven uint64
 
 	cut   *cut   // the latest; readers learn through it of what is dropped under them

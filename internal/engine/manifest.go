@@ -65,6 +65,12 @@ func (l *Log) commitIf(needed func() bool) error {
 	if l.failure != nil || l.state.Clean || !needed() {
 		return l.failure
 	}
+	return l.proveMark(before)
+}
+
+// proveMark is flushManifest for a mark that may have stepped over dead records from before on. It
+// promises nothing until the manifest is flushed.
+func (l *Log) proveMark(before uint64) error {
 	l.unproven = l.state.Mark.Next - before
 	if err := l.flushManifest(); err != nil {
 		return err
@@ -74,11 +80,10 @@ func (l *Log) commitIf(needed func() bool) error {
 }
 
 // flushManifest needs syncMu and mu, and lets go of mu while the device works.
-func (l *Log) flushManifest() error { return l.flushAsManifest(l.state) }
-
-func (l *Log) flushAsManifest(state format.Manifest) error {
+func (l *Log) flushManifest() error {
 	var value [format.ManifestSize]byte
-	state.Put(&value)
+	l.state.Put(&value)
+	front := l.state.Front
 	if err := l.manifest.Stage(value[:]); err != nil {
 		return l.fail(err)
 	}
@@ -90,7 +95,7 @@ func (l *Log) flushAsManifest(state format.Manifest) error {
 	if err != nil {
 		return l.fail(err)
 	}
-	l.savedFront = state.Front
+	l.savedFront = front
 	return nil
 }
 
