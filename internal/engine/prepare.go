@@ -61,7 +61,13 @@ func (l *Log) noteFlush(size uint64) {
 		s.smallFlushes = 0
 	}
 	if s.smallFlushes == patience && l.active != nil && l.tail.End < l.active.huge {
-		l.start(&s.shrinker, func() { _ = l.rollSmall(0, false) }) // It only makes flushes quicker.
+		room := int64(len(l.active.data) - l.tail.End)
+		l.start(&s.shrinker, func() {
+			// It only makes flushes quicker, so it gives up no room that the disk or the quota cannot replace.
+			if size, err := l.affordable(room, 0); err == nil && size == room {
+				_ = l.rollSmall(0, false)
+			}
+		})
 	}
 }
 

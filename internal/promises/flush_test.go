@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/shale/shale/internal/engine"
+	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/segment"
 )
@@ -172,5 +174,54 @@ func TestReadersWhoComeBackKeepTheirFilesMapped(t *testing.T) {
 		if readAll(); calls.Load() > files/2 {
 			t.Fatalf("a round of reads still calls the disk %d times", calls.Load())
 		}
+	})
+}
+
+func TestATrickleKeepsTheRoomThatAFullDiskCannotReplace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		l := open(t, d.Path("log"), segment.Options{Sync: segment.SyncNever})
+		appendNumbered(t, l, 1, 2<<20) // It gets a file of 8 MiB.
+		synctest.Wait()
+		d.SetCapacity(8<<20 + 200<<10)
+		for range 100 {
+			appendNumbered(t, l, 1, 10)
+			check(t, l.Sync())
+			synctest.Wait()
+		}
+		appendNumbered(t, l, 16, 64<<10)
+	})
+}
+
+// A compaction moves the mark over dead files, which are never flushed. Whatever stores the manifest
+// meanwhile, as a roll does, must not put the old mark back.
+func TestARollDoesNotUndoALeapOverDeadFiles(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 40 << 10 // one to a file
+		d := newDisk(t)
+		l, err := engine.Open(d.Path("log"), engine.Options(options(segment.SyncNever)), engine.Config{Kind: format.Log})
+		check(t, err)
+		defer l.Close()
+		add := func(seq uint64) { _, err := l.Append(numbered(seq, size)); check(t, err) }
+		add(1)
+		add(2)
+		synctest.Wait()
+		var cut *simdisk.Image
+		rolled := false
+		d.SetHook(func(c simdisk.Call) error {
+			switch {
+			case !flushes(c, "shale.manifest"):
+			case !rolled:
+				rolled = true
+				add(3)
+			case cut == nil && l.Stats().Durable > 2:
+				cut = d.Snapshot().Synced()
+			}
+			return nil
+		})
+		check(t, l.DropBefore(2))
+		d.SetHook(nil)
+		after := open(t, mount(t, cut).Path("log"), options(segment.SyncNever))
+		wantNumbered(t, after, 2, 4, size)
 	})
 }
