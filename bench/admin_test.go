@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shale/shale/cmd/shale/command"
+	"github.com/shale/shale/internal/command"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/ttl"

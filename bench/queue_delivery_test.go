@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shale/shale/cmd/shale/command"
+	"github.com/shale/shale/internal/command"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
 )

@@ -8,7 +8,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/shale/shale/cmd/shale/command"
+	"github.com/shale/shale/internal/command"
 )
 
 func main() {
