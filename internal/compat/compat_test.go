@@ -39,6 +39,9 @@ var stores = map[string]store{
 	"queue": {writeQueue, readQueue, []string{
 		`unnamed: 3 filler`, `unnamed: 4 filler`, `audit: 2 "second"`, `audit: 3 filler`, `audit: 4 filler`, "added 4, removed 1",
 	}},
+	"killed-queue": {writeKilledQueue, readQueue, []string{
+		`unnamed: 3 "third"`, `audit: 2 "second"`, `audit: 3 "third"`, "added 3, removed 1",
+	}},
 	"journal": {writeJournal, readJournal, []string{
 		`0 "zero" ["one" "two"]`, `5 filler []`, `6 filler []`, `prepared "xid": put 7 "seven"`, `prepared "xid": delete 0 ""`, "highest 9",
 	}},
@@ -115,6 +118,19 @@ func writeQueue(t *testing.T, dir string) error {
 	return errors.Join(
 		errorOf(q.AddBatch([][]byte{[]byte("first"), []byte("second"), filler})), errorOf(q.Add(filler)),
 		q.Remove(2), audit.Remove(1), q.Close())
+}
+
+// writeKilledQueue copies a queue that is open, so its records lie behind the mark and its cursors
+// have steps.
+func writeKilledQueue(t *testing.T, dir string) error {
+	live := t.TempDir()
+	q, err := mmapqueue.Open(live, mmapqueue.Options{Storage: segment.Options{Sync: segment.SyncNever}})
+	must(t, err)
+	audit, err := q.Consumer("audit")
+	must(t, err, errorOf(q.AddBatch([][]byte{[]byte("first"), []byte("second"), []byte("third")})))
+	must(t, q.Remove(1), q.Remove(2), audit.Remove(1))
+	synctest.Wait()
+	return errors.Join(os.CopyFS(dir, os.DirFS(live)), q.Close())
 }
 
 func readQueue(t *testing.T, dir string) (lines []string) {
