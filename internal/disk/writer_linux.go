@@ -9,11 +9,15 @@ import (
 
 func (f *osFile) Writer() Writer {
 	const zfsMagic = 0x2fc12fc1
-	var stat unix.Statfs_t
-	if !f.writable || unix.Fstatfs(int(f.f.Fd()), &stat) != nil {
+	var file unix.Stat_t
+	var system unix.Statfs_t
+	if !f.writable || unix.Fstat(int(f.f.Fd()), &file) != nil || unix.Fstatfs(int(f.f.Fd()), &system) != nil {
 		return nil
 	}
-	switch uint32(stat.Type) {
+	if file.Blocks*512 < file.Size { // A sparse copy has lost the space that was reserved.
+		return nil
+	}
+	switch uint32(system.Type) {
 	case unix.BTRFS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsMagic: // They copy on write.
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shale/shale/internal/crashtest"
+	"github.com/shale/shale/internal/folder"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/segment"
 )
@@ -78,6 +79,30 @@ func TestSpaceIsClaimedWhereItCannotBeReserved(t *testing.T) {
 	}
 	check(t, l.TruncateFront(next))
 	appendNumbered(t, l, 500, 10<<10)
+}
+
+// A sparse copy, as rsync and tar can make one, has lost the space that its tail had reserved.
+func TestASparseCopyOutlastsAFullDisk(t *testing.T) {
+	const size = 1000
+	v := crashtest.NewVolume(t, "ext4", 16<<20)
+	dir := filepath.Join(v.Dir, "log")
+	l := open(t, dir, options(segment.SyncAlways))
+	appendNumbered(t, l, 1, size)
+	check(t, l.Close())
+	tail := filepath.Join(dir, folder.SegmentName(1))
+	check(t, os.Truncate(tail, 4<<10), os.Truncate(tail, 64<<10))
+
+	l = open(t, dir, options(segment.SyncAlways))
+	free, err := v.Fill()
+	check(t, err)
+	for seq := uint64(2); err == nil; seq++ {
+		_, err = l.Append(numbered(seq, size))
+	}
+	wantErr(t, "append", err, segment.ErrNoSpace)
+	check(t, free())
+	appendNumbered(t, l, 10, size)
+	_, next := l.Bounds()
+	wantNumbered(t, l, 1, next, size)
 }
 
 func TestRefusedRemovalIsTriedAgain(t *testing.T) {
