@@ -17,7 +17,7 @@ import (
 	"github.com/shale/shale/segment"
 )
 
-var mixedSteps = flag.Int("mixed", 25, "how many calls each writer makes in TestMixedCallsAtOnce")
+var mixedSteps = flag.Int("mixed", 25, "how many calls each writer makes in TestMixedCallsAtOnce, and its seed")
 
 // A mix is a log on which all kinds of call are made at once.
 type mix struct {
@@ -158,7 +158,9 @@ func TestMixedCallsAtOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inEachMode(t, func(t *testing.T, mode segment.SyncMode) {
 				m := &mix{t: t, opts: options(mode), told: map[uint64]promise{}}
-				m.opts.SegmentSize = 64 << 10 << rand.IntN(9)
+				seed := uint64(*mixedSteps)
+				rng := rand.New(rand.NewPCG(seed, 8+uint64(mode)))
+				m.opts.SegmentSize = 64 << 10 << rng.IntN(9)
 				dir := crashtest.TempDir(t)
 				if name == "simulated" {
 					m.disk = newDisk(t)
@@ -170,7 +172,7 @@ func TestMixedCallsAtOnce(t *testing.T) {
 				var done atomic.Bool
 				for i := range uint64(8) {
 					writers.Go(func() {
-						rng := rand.New(rand.NewPCG(rand.Uint64(), i))
+						rng := rand.New(rand.NewPCG(seed, i))
 						for range *mixedSteps {
 							m.write(rng)
 						}
@@ -178,13 +180,13 @@ func TestMixedCallsAtOnce(t *testing.T) {
 				}
 				for i, l := range []*segment.Log{m.log, m.log, follower} {
 					readers.Go(func() {
-						for rng := rand.New(rand.NewPCG(2, uint64(i))); !done.Load(); time.Sleep(100 * time.Microsecond) {
+						for rng := rand.New(rand.NewPCG(uint64(i), seed)); !done.Load(); time.Sleep(100 * time.Microsecond) {
 							m.read(l, rng)
 						}
 					})
 				}
 				go func() { writers.Wait(); done.Store(true) }()
-				for rng := rand.New(rand.NewPCG(rand.Uint64(), 0)); !done.Load(); {
+				for !done.Load() {
 					time.Sleep(time.Duration(rng.IntN(30)) * time.Millisecond)
 					m.disturb(rng)
 				}
