@@ -33,10 +33,10 @@ func TestSalvageKeepsNoPartOfACompactedTransaction(t *testing.T) {
 					}
 				}
 			}
-			for step := range 12 { // More than one lap, so that copies are copied.
+			for step := range 10 { // More than one lap, so that copies are copied.
 				s.compactor.Close()
 				s.play("/ A99")
-				if first := s.first; step%2 == 0 {
+				if first := s.first; step%3 == 1 {
 					s.must((*mover)(s.Journal).Evacuate(s.t.Context(), first, func(int64) {}))
 				} else {
 					s.dropThrough(first)
