@@ -129,6 +129,9 @@ func (p *pass) confirm() {
 		case c.since == 0: // Damage has taken the Commit that gave it its place among the updates.
 			c.kind = 0
 		}
+		if j.txs.find(c.tx) != nil { // No writer of ours gives an id out twice, but a load would refuse the copy.
+			c.tx = 0
+		}
 	}
 }
 

@@ -155,6 +155,8 @@ func (l *loader) check(file uint64) error {
 	case e.tx == 0 || e.kind > Commit:
 	case e.moved() && j.txs.find(e.tx) != nil: // Its Commit is lost.
 		return l.condemn(e.tx, file)
+	case !e.moved() && j.traces.find(e.tx) != nil: // It was committed before.
+		return l.condemn(e.tx, file)
 	case e.kind.isOp():
 	case e.moved():
 		return l.checkCounts(j.traces.find(e.tx), file)
@@ -178,6 +180,15 @@ func (l *loader) checkCounts(t *txn, own uint64) error {
 		}
 		if want.File >= l.j.first && (len(found) == 0 || found[0] != want) {
 			return l.condemn(l.e.tx, want.File)
+		}
+	}
+	// No operation may lie before the files that are listed, except one that was copied out.
+	if len(l.counts) > 0 {
+		own = l.counts[0].File
+	}
+	if t != nil && len(t.counts) > 0 && t.counts[0].File < own {
+		if l.j.sort(t); slices.ContainsFunc(t.ops, func(o op) bool { return o.at.file() < own }) {
+			return l.condemn(l.e.tx, t.counts[0].File)
 		}
 	}
 	return nil

@@ -119,9 +119,14 @@ func (p *pass) run(move func() error) error {
 			return err
 		}
 	}
+	// No Commit has followed what is still held. Damage has taken it, or a crash has prevented a recount.
+	commit := p.file.Extent().Next - 1
+	if p.damage != nil {
+		commit = 0
+	}
 	p.turnTo(0)
-	for _, tx := range slices.Sorted(maps.Keys(p.held)) { // Their Commit is damaged, or a crash has prevented it.
-		p.release(tx, 0)
+	for _, tx := range slices.Sorted(maps.Keys(p.held)) {
+		p.release(tx, commit)
 	}
 	return move()
 }
