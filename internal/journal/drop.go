@@ -27,9 +27,7 @@ func (j *Journal) writeMark(front uint64) error {
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	j.mu.Lock()
-	for t := range j.txs.each { // No recount would follow a Commit that still listed those files.
-		t.counts = countsFrom(t.counts, front)
-	}
+	j.emptied = max(j.emptied, front)
 	entries := slices.Concat(j.recounts(front), j.strandedDeletes(front))
 	mark := head{kind: Mark, tx: max(j.lastTx, 1), id: j.highest}
 	if j.everUsed {
@@ -51,7 +49,7 @@ func (j *Journal) writeMark(front uint64) error {
 // before front. A load that ends with such a Commit thus knows that it has missed the next.
 func (s *state) recounts(front uint64) (entries []entry) {
 	for _, t := range s.traces.byID(func(t *txn) bool { return t.uncounted != 0 || t.counts[0].File < front }) {
-		entries = append(entries, entry{head: head{kind: Commit, copy: true, tx: t.id}, earlier: countsFrom(slices.Clone(t.counts), front)})
+		entries = append(entries, entry{head: head{kind: Commit, copy: true, tx: t.id}, earlier: countsFrom(t.counts, front)})
 	}
 	return entries
 }
@@ -109,5 +107,5 @@ func (j *Journal) forgetBefore(file uint64) {
 	}
 	maps.DeleteFunc(j.stranded, func(id uint64, _ []strandedDelete) bool { return id < file })
 	maps.DeleteFunc(j.survey, func(id uint64, _ []spot) bool { return id < file })
-	j.first = file
+	j.first, j.emptied = file, max(j.emptied, file)
 }

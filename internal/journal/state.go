@@ -18,8 +18,9 @@ type state struct {
 	txs txTable // undecided
 	// traces holds the committed transactions whose operations lie in several files, or were copied in
 	// several writes. Compaction recounts them, so that a load can tell that they are whole.
-	traces txTable
-	lastTx uint64
+	traces  txTable
+	lastTx  uint64
+	emptied uint64 // the files before this one hold nothing live, and are recounted
 
 	pending []change // absorbed, but not applied
 	applied int      // how many of pending are
@@ -98,7 +99,7 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 	case e.kind.isOp() && e.tx != 0 && !e.copy:
 		t := s.enter(&s.txs, e.tx)
 		s.addOp(t, e, p)
-		t.counts = addCount(t.counts, at.file(), 1)
+		t.counts = addCount(countsFrom(t.counts, s.emptied), at.file(), 1)
 	case e.kind.isOp():
 		s.absorbAlone(e, p, seq, missed)
 	case e.kind == Mark:

@@ -46,10 +46,8 @@ func (j *Journal) surveyFrom(first uint64) survey {
 		}
 	}
 	for t := range j.txs.each {
-		if len(t.counts) > 0 && t.counts[0].File < first+files {
-			for i := range t.ops {
-				note(&t.ops[i].piece, true)
-			}
+		for i := range t.ops {
+			note(&t.ops[i].piece, true)
 		}
 		if t.prepare != nil {
 			note(&t.prepare.piece, true)

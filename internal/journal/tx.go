@@ -123,7 +123,7 @@ func (j *Journal) addOutcome(b *batch, h head, together int, data []byte) {
 		table = &j.traces
 	}
 	if t := table.find(h.tx); t != nil {
-		e.earlier = t.counts
+		e.earlier = countsFrom(t.counts, j.emptied) // No recount would follow a Commit that listed those.
 	}
 	b.add(&e)
 }

@@ -58,9 +58,12 @@ func (t *txn) liesAt(h head, at place) bool {
 	return o != nil && o.at == at
 }
 
-// countsFrom deletes the counts of the files before the given one.
+// countsFrom returns the counts without those of the files before the given one.
 func countsFrom(counts []FileCount, file uint64) []FileCount {
-	return slices.DeleteFunc(counts, func(c FileCount) bool { return c.File < file })
+	for len(counts) > 0 && counts[0].File < file {
+		counts = counts[1:]
+	}
+	return counts
 }
 
 // A txTable holds transactions by id. Most leave it before the next comes, and never get into its map.
