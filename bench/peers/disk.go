@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -47,21 +48,72 @@ func writeZeros(path string, size int64) error {
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
-func bareFlushRate(t trial, n int) (_ float64, err error) {
-	path, slots := filepath.Join(t.dir, "bare"), t.scaled(16<<20/n)
-	if err := writeZeros(path, int64(slots*n)); err != nil {
-		return 0, err
+// A bareFile is overwritten and flushed, one piece after the other.
+type bareFile struct {
+	vfs.File // Has fdatasync, where the system does.
+	slots    int
+}
+
+func openBare(t trial, piece int) (bareFile, error) {
+	path, slots := filepath.Join(t.dir, "bare"), t.scaled(16<<20/piece)
+	if err := writeZeros(path, int64(slots*piece)); err != nil {
+		return bareFile{}, err
 	}
-	f, err := vfs.Default.OpenReadWrite(path, vfs.WriteCategoryUnspecified) // Has fdatasync, where the system does.
+	f, err := vfs.Default.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	return bareFile{f, slots}, err
+}
+
+func (f bareFile) put(i int, piece []byte) error {
+	_, err := f.WriteAt(piece, int64(i%f.slots*len(piece)))
+	return errors.Join(err, f.SyncData())
+}
+
+func bareFlushRate(t trial, n int) (_ float64, err error) {
+	f, err := openBare(t, n)
 	if err != nil {
 		return 0, err
 	}
 	defer closing(f, &err)
 	p := newPool(size(n))
-	return t.rate(1, func(i int) error {
-		_, err := f.WriteAt(p.at(i), int64(i%slots*n))
-		return errors.Join(err, f.SyncData())
-	})
+	return t.rate(1, func(i int) error { return f.put(i, p.at(i)) })
+}
+
+// bareGroupRate is the least that a group commit must do. It knows how many writers will come: each
+// copies its record, and the last flushes and wakes the others.
+func bareGroupRate(t trial, s size, writers int) (_ float64, err error) {
+	f, err := openBare(t, writers*int(s))
+	if err != nil {
+		return 0, err
+	}
+	defer closing(f, &err)
+	var (
+		mu      sync.Mutex
+		wg      sync.WaitGroup
+		group   []byte
+		flushes int
+		over    bool
+	)
+	p, flushed, began := newPool(s), make(chan struct{}), time.Now()
+	for w := range writers {
+		wg.Go(func() {
+			for mu.Lock(); !over; mu.Lock() {
+				mine := flushed
+				if group = append(group, p.at(w)...); len(group) == writers*int(s) {
+					err = f.put(flushes, group)
+					group, flushes, flushed = group[:0], flushes+1, make(chan struct{})
+					over = err != nil || time.Since(began) > t.duration
+					mu.Unlock()
+					close(mine)
+				} else {
+					mu.Unlock()
+					<-mine
+				}
+			}
+			mu.Unlock()
+		})
+	}
+	wg.Wait()
+	return tally{flushes * writers, time.Since(began)}.rate(), err
 }
 
 func sustainedLog(t trial) (_ float64, err error) {
