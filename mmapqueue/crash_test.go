@@ -262,7 +262,8 @@ func TestAGroupSurvivesCrashes(t *testing.T) {
 func TestEachSyncOfACursorOrAMoveIsNeeded(t *testing.T) {
 	elsewhere := []string{
 		"(*Log).", "MakeDir", "(*Cell).Own", // Package promises tests the log's.
-		"in mmapqueue.", "saveHead", "(*Roster).own", "(*Roster).enrol", "(*Roster).removeConsumer", // See syncs_test.go.
+		"in mmapqueue.", "saveHead", "(*Roster).own", "(*Roster).resume", "(*Roster).enrol", "(*Roster).removeConsumer", // See syncs_test.go.
+		"(*Roster).prepare", // See handover_test.go.
 	}
 	t.Run("cursors", func(t *testing.T) { crashtest.Teeth(t, []crashtest.Tester{cursorSubject(true)}, elsewhere...) })
 	t.Run("aside", func(t *testing.T) { crashtest.Teeth(t, []crashtest.Tester{asideSubject()}, elsewhere...) })

@@ -53,12 +53,18 @@ type Queue struct {
 	kill context.CancelFunc
 
 	// The locks are taken in the order in which they stand, and neither by a usual add or removal.
-	workMu sync.Mutex // held by a tick, SetAside and Close
-	mu     sync.Mutex // all that follows
+	workMu patientMutex // held by a tick, SetAside and Close
+	mu     sync.Mutex   // all that follows
 	ledger ledger
 	room   chan struct{} // closed when the head moves; nil while nobody waits
 	keeper keeper
 }
+
+// A patientMutex may be held through a sleep. To wait for a sync.Mutex would stop the clock of testing/synctest.
+type patientMutex chan struct{}
+
+func (m patientMutex) Lock()   { m <- struct{}{} }
+func (m patientMutex) Unlock() { <-m }
 
 // Open opens the queue in dir, and creates both if need be. With ConsumeOnly or ReadOnly it
 // creates nothing, and a missing queue is [io/fs.ErrNotExist].
@@ -71,7 +77,7 @@ func Open(dir string, opts Options) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{opts: opts, role: opts.role(), roster: r, log: r.Log()}
+	q := &Queue{opts: opts, role: opts.role(), roster: r, log: r.Log(), workMu: make(patientMutex, 1)}
 	defer q.log.AwaitLogger()
 	q.unnamed.queue = q
 	q.life, q.kill = context.WithCancel(context.Background())

@@ -35,8 +35,7 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 	if c := find(r.owned, name); c != nil {
 		return c, nil
 	}
-	end, err := r.advanceHead()
-	if err != nil {
+	if _, err := r.advanceHead(); err != nil {
 		return nil, err
 	}
 	isNew := r.inUse(name) == nil
@@ -48,11 +47,13 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 		err = c.note.own(r.log, folder.ConsumerFile(name, folder.CursorSuffix), format.AppendNumber(nil, r.head))
 	}
 	if err == nil {
-		// A power cut can keep a cursor and lose the items before it. Their numbers come again.
-		err = c.place(min(max(c.note.number(), r.head), end), nil)
+		err = r.resume(c)
 	}
 	if err == nil {
 		err = cmp.Or(r.ring(), syncNames(r.log)) // The cursor may have been made anew.
+	}
+	if err == nil && isNew {
+		err = r.catchUp(c)
 	}
 	if err == nil {
 		r.owned = append(r.owned, c)
@@ -65,6 +66,27 @@ func (r *Roster) own(name string) (c *Cursor, err error) {
 		err = errors.Join(err, r.complete(func() error { return errors.Join(r.removeConsumer(name), syncNames(r.log)) }))
 	}
 	return nil, err
+}
+
+// resume puts a cursor that was just taken within the log. A power cut can keep a cursor and lose the
+// items before it, whose numbers come again.
+func (r *Roster) resume(c *Cursor) error {
+	reach, err := r.log.ReachFor(c.note.number()) // Only now, since its last owner may have gone on until a moment ago.
+	if err != nil {
+		return err
+	}
+	return c.place(min(max(c.note.number(), r.head), reach.End), nil)
+}
+
+// catchUp follows the ring for a new consumer. Until then the others could go on in another process,
+// which may have taken their place for the head, and would later release items from under this one.
+func (r *Roster) catchUp(c *Cursor) error {
+	r.owned = append(r.owned, &Cursor{name: c.name}) // It is not in use, so c's file does not count.
+	_, err := r.advanceHead()
+	if r.owned, r.stale = r.owned[:len(r.owned)-1], true; err != nil || r.head <= c.next {
+		return err
+	}
+	return c.place(r.head, nil)
 }
 
 // complete runs the rest of a change that is made in part, and that can be repeated. It fails the log
@@ -181,7 +203,7 @@ func (r *Roster) saveHead() error {
 	if _, err := r.advanceHead(); err != nil {
 		return err
 	}
-	if err := overwrite(r.log, folder.RosterName, r.head, true); err != nil {
+	if err := r.storeHead(true); err != nil {
 		return err
 	}
 	return syncNames(r.log) // The bell may have been made anew.

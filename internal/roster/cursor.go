@@ -105,11 +105,8 @@ func (c *Cursor) place(next uint64, confirm func() error) error {
 		c.next = next
 	}
 	c.note.mu.Unlock()
-	if err != nil {
-		return err
-	}
 	c.stir()
-	return c.note.Flush()
+	return cmp.Or(err, c.note.Flush()) // Or a power cut could keep a way back that was refused.
 }
 
 func (c *Cursor) store(next uint64) error {

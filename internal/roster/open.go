@@ -110,10 +110,16 @@ func (r *Roster) prepare() error {
 	}
 	var ahead []string
 	for _, c := range r.others {
-		if c.note.cell == nil {
+		switch {
+		case c.note.cell == nil:
 			logger.Warn("shale: a cursor is damaged, and its consumer starts again at the oldest item", "dir", l.Dir, "consumer", c.name)
-		} else if r.role == Producer && c.next > end {
+		case r.role != Producer:
+		case c.next > end:
 			ahead = append(ahead, c.name)
+		default: // Whoever brought it back from behind the end may have died before its flush.
+			if err := c.note.cell.Flush(); err != nil {
+				return l.Fail(err)
+			}
 		}
 	}
 	if err := r.furnish(); err != nil {

@@ -33,6 +33,7 @@ type Roster struct {
 	owned   []*Cursor
 	seeking *Cursor // one whose lock is held along with mu
 	head    uint64  // never falls
+	told    uint64  // the bell's last value, which can lie behind the log's end
 	charged int64   // what the notes take of the quota
 }
 
@@ -149,9 +150,9 @@ func (r *Roster) claimed() (head uint64, err error) {
 		head = r.slowest(r.slowest(0, r.owned), r.others)
 	}
 	if r.bell.cell != nil {
-		head = max(head, r.bell.number())
+		r.told = r.bell.number()
 	}
-	return head, nil
+	return max(head, r.told), nil
 }
 
 // at returns a cursor's place. It needs mu.
@@ -217,7 +218,13 @@ func (r *Roster) Find(consumer string) (next uint64, found bool, err error) {
 // ring tells the other processes to look again. It needs the gate and mu.
 func (r *Roster) ring() error {
 	r.stale = true
-	return overwrite(r.log, folder.RosterName, r.head, false)
+	return r.storeHead(false)
+}
+
+// storeHead needs the gate, mu and a look at the bell under them. It never lowers a bell that lies behind the log's
+// end: a producer would use the numbers before it again, and a power cut could bring it back over those items.
+func (r *Roster) storeHead(durably bool) error {
+	return overwrite(r.log, folder.RosterName, max(r.head, r.told), durably)
 }
 
 // Flush makes the cursors that this process owns durable.
