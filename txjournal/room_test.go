@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,6 +106,32 @@ func TestAnIdleJournalOnASmallDiskFallsSilent(t *testing.T) {
 	})
 }
 
+// Each is decided in another file than it lies in, so its copy has a recount that is longer than itself.
+func TestCompactionOfTinyTransactionsComesToAnEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		j := open(t, d.Path("j"), small(segment.SyncNever))
+		for id := range uint64(8000) {
+			tx := j.Begin()
+			_ = tx.Put(id, nil) // Prepare reports it.
+			_, err := tx.Prepare(nil)
+			must(t, err)
+		}
+		var syncs atomic.Int64
+		d.SetHook(func(c simdisk.Call) error {
+			if c.IsSync() && syncs.Add(1) > 2000 {
+				t.Error("it goes round and round")
+				return simdisk.ErrIO
+			}
+			return nil
+		})
+		for _, p := range j.Prepared() {
+			must(t, p.Commit())
+		}
+		time.Sleep(10 * time.Second)
+	})
+}
+
 func TestCompactKeepsNoDeadFileForReuse(t *testing.T) {
 	d, secret := newDisk(t), []byte("what was deleted")
 	j := open(t, d.Path("j"), txjournal.Options{Storage: segment.Options{Sync: segment.SyncNever}})
@@ -154,7 +181,7 @@ func TestAFullDiskEmptiesAfterTooManyDeletesAtOnce(t *testing.T) {
 
 // The oldest file holds every Put, and the records that stay are far larger than the reserve.
 func TestAFullDiskTakesPutsOnceAThirdOfItsUpdatesAreGone(t *testing.T) {
-	for size, capacity := range map[int]int64{1000: 3 << 20, 4: 2 << 20} {
+	for size, capacity := range map[int]int64{1000: 3 << 20, 4: 1 << 20} {
 		eachFileSize(t, func(t *testing.T, opts txjournal.Options) {
 			const records = 30
 			d := newDisk(t)

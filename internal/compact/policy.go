@@ -5,7 +5,6 @@ package compact
 type policy struct {
 	lapEnd  uint64 // the files through this one are to go, whatever they hold
 	full    bool   // the disk is
-	residue int64  // the garbage that the copies of the last lap brought with them, at most
 	outworn int64  // the bytes of dropped files that were begun since the files last started small
 	restart bool   // the files are to start small at the next step
 	credit  int64  // what writers may add although compaction is behind
@@ -19,8 +18,8 @@ type policy struct {
 // due reports whether to make a step now, and begins a lap where a full disk calls for one.
 func (c *Compactor) due() bool {
 	const leastGain = 4 << 10
-	live, dead := c.ledger.Totals()
-	if c.full && !c.holds(c.lapEnd) && dead-c.residue > live/8+leastGain {
+	live, dead := c.ledger.gain()
+	if c.full && !c.holds(c.lapEnd) && dead > live/8+leastGain {
 		c.beginLap()
 	}
 	// In a small store, the slack of one file lets records that die young do so before they are copied.
@@ -30,9 +29,9 @@ func (c *Compactor) due() bool {
 
 // behind reports whether there is so much garbage that writers must be slowed.
 func (c *Compactor) behind() bool {
-	live, dead := c.ledger.Totals()
+	live, dead := c.ledger.gain()
 	if c.full {
-		return dead-c.residue > live/4
+		return dead > live/4
 	}
 	return dead > live+live/8+2*c.fileSize
 }
@@ -50,7 +49,7 @@ func (c *Compactor) overdrawn() bool {
 // it is busy; once it is idle, it is copied into small ones.
 func (c *Compactor) untidy() bool {
 	const leastGain = 1 << 20
-	live, dead := c.ledger.Totals()
+	live, dead := c.ledger.gain()
 	return live < c.fileSize && dead+c.outworn > live+leastGain && !c.holds(c.lapEnd)
 }
 
@@ -66,13 +65,8 @@ func (c *Compactor) beginLap() {
 
 // dropped notes a step that has removed the files before first.
 func (c *Compactor) dropped(first uint64) {
-	before, inLap := c.ledger.bytes, c.holds(c.lapEnd)
+	before := c.ledger.bytes
 	c.ledger.DropBefore(first)
 	c.steps++
 	c.outworn += before - c.ledger.bytes
-	live, dead := c.ledger.Totals()
-	if inLap && !c.holds(c.lapEnd) {
-		c.residue = dead
-	}
-	c.residue = min(c.residue, dead, live*2/3)
 }

@@ -51,7 +51,7 @@ func (p *pass) copyChunk() error {
 	// A batch that does not fit leaves the end of a file unused. On a full disk, whose files are small,
 	// that must come to less than the garbage that a lap gets rid of.
 	largest := int(min(maxBatch, j.cfg.Storage.SegmentSize/64))
-	usual := min(largest, int(p.room/1024+1))
+	usual := int(min(int64(largest), p.room/1024+1))
 	b.reset()
 	together, began := 0, 0 // the copies at the batch's end that wait for their Commit, and its size before them
 	for i := range p.chunk {

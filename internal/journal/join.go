@@ -106,7 +106,7 @@ func (j *Journal) join() error {
 			} else {
 				j.index.update(p)
 			}
-			j.ledger.Release(p.at.file(), -int64(p.size)) // It was counted as dead so far.
+			j.revive(p) // It was counted as dead so far.
 			if j.observer == nil {
 				continue
 			}

@@ -19,7 +19,7 @@ func (j *Journal) reserve() (step, deletes int64) {
 func (j *Journal) sizeReserve() {
 	step, deletes := j.reserve()
 	// The first copy of each piece of a record that has several is longer by its stamp.
-	stamps := int64(j.index.updates+min(j.index.updates, j.index.records)) * format.Align
+	stamps := int64(max(j.index.updates+min(j.index.updates, j.index.records)-j.stamped, 0)) * format.Align
 	j.log.SetReserve(step, deletes+stamps)
 	j.compactor.SetReserve(deletes)
 }

@@ -12,7 +12,8 @@ import (
 // they are written and when they are loaded: absorb as soon as they are in the log, and apply once
 // readers may see them. It is under Journal.mu.
 type state struct {
-	ledger compact.Ledger
+	ledger  compact.Ledger
+	stamped int // how many of the live entries have a stamp
 
 	// As of the end of the log. These change only under Journal.writeMu too.
 	txs txTable // undecided
@@ -112,7 +113,7 @@ func (s *state) absorb(e *entry, seq uint64, at place, size int, missed *bool) {
 		s.absorbPrepare(s.enter(&s.txs, e.tx), e, p, seq)
 	case e.moved():
 		s.release(p)
-		s.absorbRecount(s.enter(&s.traces, e.tx), e, at.file())
+		s.absorbRecount(s.enter(&s.traces, e.tx), e, p)
 	default:
 		s.release(p)
 		t := s.enter(&s.txs, e.tx)
@@ -131,6 +132,10 @@ func (s *state) absorbAlone(e *entry, p piece, seq uint64, missed *bool) {
 		trace := s.enter(&s.traces, e.tx)
 		trace.counts, trace.uncounted = addCount(trace.counts, p.at.file(), 1), seq
 	}
+	if e.since != 0 {
+		p.size |= stampedBit
+		s.stamped++
+	}
 	if e.since != 0 && s.loading() {
 		s.release(p)
 		s.joiner.noteCopy(dated{p, e.since}, e.kind)
@@ -146,7 +151,11 @@ func (s *state) absorbAlone(e *entry, p piece, seq uint64, missed *bool) {
 
 // absorbRecount takes in a Commit of compaction's. If all that it counts was written with it, the
 // next step will find that in one place, and needs no trace.
-func (s *state) absorbRecount(trace *txn, e *entry, file uint64) {
+func (s *state) absorbRecount(trace *txn, e *entry, p piece) {
+	file := p.at.file()
+	if len(e.earlier) > 0 || e.together > 0 {
+		s.ledger.Upkeep(file, int64(p.size))
+	}
 	if len(e.earlier) > 0 {
 		trace.counts, trace.uncounted = e.counts(trace.counts[:0], file), 0
 		return
@@ -278,7 +287,16 @@ func (s *state) applyOp(o *op, c *change) bool {
 	return s.index.apply(o, s.release)
 }
 
-func (s *state) release(p piece) { s.ledger.Release(p.at.file(), int64(p.size)) }
+func (s *state) release(p piece) {
+	s.ledger.Release(p.at.file(), int64(p.size&^stampedBit))
+	s.stamped -= int(p.size & stampedBit)
+}
+
+// revive undoes release.
+func (s *state) revive(p piece) {
+	s.ledger.Release(p.at.file(), -int64(p.size&^stampedBit))
+	s.stamped += int(p.size & stampedBit)
+}
 
 func (s *state) noteID(id uint64) { s.highest, s.everUsed = max(s.highest, id), true }
 

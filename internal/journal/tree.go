@@ -24,9 +24,12 @@ func (p place) pos() engine.Pos {
 type piece struct {
 	id   uint64
 	n    uint32 // 0 for a record's Put, and from 1 for its Updates
-	size uint32 // in the file
+	size uint32 // in the file, plus stampedBit
 	at   place
 }
+
+// stampedBit is set in the size of a piece that has a stamp. Sizes are aligned, so it is free.
+const stampedBit = 1
 
 // A node is a part of an index, and the root of a snapshot. This file reads it, and index.go changes it.
 type node struct {

@@ -50,7 +50,7 @@ func (b *batch) reset() {
 
 func (b *batch) add(e *entry) {
 	b.buf = e.appendTo(b.buf)
-	b.entries = append(b.entries, staged{e.head, len(b.buf) - len(e.data), len(b.buf), e.since == 0 && len(e.earlier) == 0})
+	b.entries = append(b.entries, staged{e.head, len(b.buf) - len(e.data), len(b.buf), e.since == 0 && len(e.earlier) == 0 && (e.kind != Commit || !e.copy)})
 	b.grows = b.grows || e.kind == Put || e.kind == Update || e.kind == Prepare
 }
 
