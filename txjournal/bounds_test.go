@@ -18,6 +18,7 @@ import (
 
 // The writer never pauses, and the disk yields at each call, so the writer outruns compaction.
 func TestChurnKeepsDiskAndWritesBounded(t *testing.T) {
+	t.Parallel()
 	const records, size, puts = 1500, 1 << 10, 8000
 	for name, hot := range map[string]uint64{"uniform": records, "skewed": records / 100} {
 		for _, mode := range []segment.SyncMode{segment.SyncAlways, segment.SyncNever} {
@@ -128,6 +129,7 @@ func TestATransactionNeedNotFitInMemory(t *testing.T) {
 
 // Nobody else frees a byte here, and the deletes leave something live in every file.
 func TestAJournalThatFillsItsDiskGetsOutAgainAndAgain(t *testing.T) {
+	t.Parallel()
 	const capacity = 6 << 20
 	for _, c := range []struct {
 		fileSize int64

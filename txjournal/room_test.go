@@ -21,6 +21,7 @@ func eachFileSize(t *testing.T, test func(*testing.T, txjournal.Options)) {
 		opts := small(segment.SyncNever)
 		opts.Storage.SegmentSize = size
 		t.Run(fmt.Sprint("files of ", size), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) { test(t, opts) })
 		})
 	}
@@ -108,6 +109,7 @@ func TestAnIdleJournalOnASmallDiskFallsSilent(t *testing.T) {
 
 // Each is decided in another file than it lies in, so its copy has a recount that is longer than itself.
 func TestCompactionOfTinyTransactionsComesToAnEnd(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		d := newDisk(t)
 		j := open(t, d.Path("j"), small(segment.SyncNever))
@@ -205,4 +207,42 @@ func TestAFullDiskTakesPutsOnceAThirdOfItsUpdatesAreGone(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The files die at once, and their deletes, which must be written again, are more than the reserve holds.
+func TestAFullDiskDropsAHugeTransactionOfDeletesInSteps(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		j := open(t, d.Path("j"), small(segment.SyncNever))
+		tx := j.Begin()
+		for id := range uint64(80_000) {
+			_ = tx.Delete(1<<20 + id) // Prepare reports it.
+		}
+		p, err := tx.Prepare(nil)
+		must(t, err)
+		fill(t, d, d.Used()+1<<20, func(n uint64) error { return j.Put(n, value(n, 1000)) })
+		must(t, p.Commit())
+		time.Sleep(5 * time.Second)
+		must(t, j.Put(0, value(0, 100_000)))
+	})
+}
+
+// The decisions free nothing here, and the copies are longer than what was prepared.
+func TestAFullDiskDecidesAllThatIsPrepared(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk(t)
+		j := open(t, d.Path("j"), small(segment.SyncNever))
+		must(t, j.Put(1, nil))
+		fill(t, d, 2<<20, func(uint64) error {
+			tx := j.Begin()
+			_ = tx.Update(1, nil) // Prepare reports it.
+			_, err := tx.Prepare(nil)
+			return err
+		})
+		for _, p := range j.Prepared() {
+			must(t, p.Commit())
+		}
+	})
 }

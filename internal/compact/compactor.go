@@ -28,6 +28,8 @@ type Store interface {
 	Evacuate(ctx context.Context, file uint64, progress func(bytes int64)) error
 	// Roll begins a new file, with room for the given bytes, and enters it in the ledger.
 	Roll(room int64) error
+	// CanDropBefore reports whether there is room for what DropBefore would have to write.
+	CanDropBefore(file uint64) bool
 	// DropBefore makes all that was written durable, and then removes the files before the given one.
 	DropBefore(file uint64) error
 }
@@ -269,12 +271,10 @@ func (c *Compactor) step(ctx context.Context) error {
 	c.mu.Lock()
 	first := c.ledger.firstNeeded()
 	c.mu.Unlock()
-	err := c.store.DropBefore(first)
-	if errors.Is(err, segment.ErrNoSpace) && first > oldest.ID+1 { // A store may have to write to drop a file.
-		first = oldest.ID + 1
-		err = c.store.DropBefore(first)
+	for first > oldest.ID+1 && !c.store.CanDropBefore(first) { // A try would use up the reserve, and free nothing.
+		first = (oldest.ID + 1 + first) / 2
 	}
-	if err != nil {
+	if err := c.store.DropBefore(first); err != nil {
 		return err
 	}
 	c.mu.Lock()

@@ -84,7 +84,7 @@ func (l *Ledger) Files() (files []File) {
 }
 
 // Reserve returns what a store must set aside to get out of a full disk: room to copy the file with
-// the most live bytes, and room for the deletes and decisions of the given number of records. Past
+// the most live bytes, and room for the deletes of the given number of records. Past
 // a quarter of the live bytes, deletes have made enough garbage for compaction to pay for more.
 func (l *Ledger) Reserve(records int) (step, deletes int64) {
 	const perDelete, least = 64, 16 << 10

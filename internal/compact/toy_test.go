@@ -72,6 +72,8 @@ func (s *toy) Roll(int64) error {
 	return nil
 }
 
+func (s *toy) CanDropBefore(uint64) bool { return true }
+
 func (s *toy) DropBefore(uint64) error { return s.beforeDrop() }
 
 func (s *toy) totals() (live, dead int64) {

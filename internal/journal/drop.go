@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sort"
 
 	"github.com/shale/shale/internal/engine"
 	"github.com/shale/shale/internal/format"
@@ -48,21 +49,21 @@ func (j *Journal) writeMark(front uint64) error {
 // recounts returns a Commit for each trace whose last one would be out of date without the files
 // before front. A load that ends with such a Commit thus knows that it has missed the next.
 func (s *state) recounts(front uint64) (entries []entry) {
-	for _, t := range s.traces.byID(func(t *txn) bool { return t.uncounted != 0 || t.counts[0].File < front }) {
+	for _, t := range s.traces.byID(func(t *txn) bool { return t.needsRecount(front) }) {
 		entries = append(entries, entry{head: head{kind: Commit, copy: true, tx: t.id}, earlier: countsFrom(t.counts, front)})
 	}
 	return entries
 }
+
+func (t *txn) needsRecount(front uint64) bool { return t.uncounted != 0 || t.counts[0].File < front }
 
 // strandedDeletes returns a Delete for each record that is absent, and whose Delete lies before front
 // while its commit does not.
 func (s *state) strandedDeletes(front uint64) (entries []entry) {
 	fates := map[uint64]Kind{}
 	for file, deletes := range s.stranded {
-		for _, d := range deletes {
-			if file < front && front <= d.commitFile {
-				fates[d.id] = 0
-			}
+		for _, d := range strandedBy(front, file, deletes) {
+			fates[d.id] = 0
 		}
 	}
 	s.fates(fates)
@@ -72,6 +73,32 @@ func (s *state) strandedDeletes(front uint64) (entries []entry) {
 		}
 	}
 	return entries
+}
+
+// strandedBy returns those of a file's Deletes that lie before front while their commit does not.
+func strandedBy(front, file uint64, deletes []strandedDelete) []strandedDelete {
+	if file >= front {
+		return nil
+	}
+	// They were noted in the order of their commits.
+	return deletes[sort.Search(len(deletes), func(i int) bool { return deletes[i].commitFile >= front }):]
+}
+
+// CanDropBefore implements compact.Store.
+func (m *mover) CanDropBefore(front uint64) bool {
+	const perEntry = 64 // twice what one takes, since the ends of files go unused
+	j, entries := (*Journal)(m), 0
+	j.mu.RLock()
+	for file, deletes := range j.stranded {
+		entries += len(strandedBy(front, file, deletes))
+	}
+	for t := range j.traces.each {
+		if t.needsRecount(front) {
+			entries++
+		}
+	}
+	j.mu.RUnlock()
+	return entries == 0 || perEntry*int64(entries) <= j.log.Room()
 }
 
 // DropBefore implements compact.Store.

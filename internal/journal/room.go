@@ -12,14 +12,18 @@ import (
 
 // reserve returns what a full disk calls for. It needs mu.
 func (j *Journal) reserve() (step, deletes int64) {
-	return j.ledger.Reserve(j.index.records + len(j.prepared))
+	const perDecision = 64 // Unlike a delete, it may leave more behind than it frees.
+	step, deletes = j.ledger.Reserve(j.index.records)
+	return step, deletes + perDecision*int64(len(j.prepared))
 }
 
 // sizeReserve needs mu.
 func (j *Journal) sizeReserve() {
 	step, deletes := j.reserve()
-	// The first copy of each piece of a record that has several is longer by its stamp.
-	stamps := int64(max(j.index.updates+min(j.index.updates, j.index.records)-j.stamped, 0)) * format.Align
+	// The first copy of each piece of a record that has several is longer by its stamp. Any prepared
+	// operation may become such a piece.
+	unstamped := max(j.index.updates+min(j.index.updates, j.index.records)-j.stamped, 0)
+	stamps := (int64(unstamped) + j.preparedOps) * format.Align
 	j.log.SetReserve(step, deletes+stamps)
 	j.compactor.SetReserve(deletes)
 }

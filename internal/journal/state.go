@@ -27,10 +27,11 @@ type state struct {
 	applied int      // how many of pending are
 
 	// As readers see it.
-	index    index
-	prepared map[uint64]*txn
-	highest  uint64
-	everUsed bool
+	index       index
+	prepared    map[uint64]*txn
+	preparedOps int64
+	highest     uint64
+	everUsed    bool
 	// stranded holds, by file, the Deletes of transactions that were committed in a later file.
 	stranded map[uint64][]strandedDelete
 
@@ -229,6 +230,7 @@ func (s *state) applyBefore(next uint64) {
 					s.noteID(o.id)
 				}
 			}
+			s.preparedOps += int64(t.prepare.n)
 		} else {
 			s.applyOutcome(c)
 		}
@@ -266,6 +268,7 @@ func (s *state) applyOutcome(c *change) {
 	if t.prepare != nil {
 		s.release(t.prepare.piece)
 		delete(s.prepared, t.id)
+		s.preparedOps -= int64(t.prepare.n)
 		t.ops, t.values = nil, nil
 	}
 	s.recycle(t)
