@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -114,11 +115,13 @@ func (o *owner) step(j *txjournal.Journal, mode segment.SyncMode) error {
 	o.mu.Lock()
 	o.history = append(o.history, next)
 	o.mu.Unlock()
-	if err := call(); err != nil {
-		return err
-	}
+	err := call()
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if err != nil {
+		o.history = o.history[:len(o.history)-1]
+		return err
+	}
 	if o.returned = len(o.history) - 1; mode != segment.SyncAlways {
 		o.visible = o.returned
 	} else if waits {
@@ -185,7 +188,7 @@ func (c *crowd) work(t *testing.T, d *simdisk.Disk, j *txjournal.Journal, mode s
 	opts := small(mode)
 	opts.Storage.ReadOnly = true
 	follower := open(t, d.Path("j"), opts)
-	var calls atomic.Int64
+	var calls, refused atomic.Int64
 	var over atomic.Bool
 	crashAt, killed, compacts := 1+rng.Int64N(1+rng.Int64N(400)), rng.IntN(3) == 0, rng.IntN(3) > 0
 	d.SetHook(func(call simdisk.Call) error {
@@ -198,11 +201,18 @@ func (c *crowd) work(t *testing.T, d *simdisk.Disk, j *txjournal.Journal, mode s
 		}
 		return nil
 	})
+	if rng.IntN(3) == 0 {
+		d.SetCapacity(d.Used() - rng.Int64N(smallFile))
+	}
 	var all sync.WaitGroup
 	repeat := func(who string, do func() error) {
 		all.Go(func() {
 			for !over.Load() {
-				if err := do(); err != nil {
+				if err := do(); errors.Is(err, segment.ErrNoSpace) {
+					if refused.Add(1) == 200 {
+						d.SetCapacity(math.MaxInt64)
+					}
+				} else if err != nil {
 					t.Errorf("%s: %v", who, err)
 					over.Store(true)
 				}
