@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/shale/shale/internal/crashtest"
 	"github.com/shale/shale/internal/journal/journaltest"
@@ -277,4 +278,32 @@ func TestCrashesBesideWritersAndCompaction(t *testing.T) {
 			image, floors = c.work(t, d, j, mode, rng)
 		}
 	}
+}
+
+// The device holds up one flush, so no other can put the commits behind it into the file.
+func TestCommitAsyncSurvivesAKillBeforeItsFlush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, proceed := newDisk(t), make(chan struct{})
+		j := open(t, d.Path("j"), small(segment.SyncAlways))
+		must(t, j.Put(0, nil))
+		d.SetHook(func(c simdisk.Call) error {
+			if c.Op == "Flush" {
+				<-proceed
+			}
+			return nil
+		})
+		for id := range uint64(2) {
+			tx := j.Begin()
+			_ = tx.Put(1+id, value(id, 9000)) // It is streamed. CommitAsync reports its error.
+			_, err := tx.CommitAsync()
+			must(t, err)
+			synctest.Wait()
+		}
+		killed := d.Snapshot().Mount()
+		close(proceed)
+		t.Cleanup(func() { must(t, killed.Close()) })
+		if n := open(t, killed.Path("j"), small(segment.SyncAlways)).Len(); n != 3 {
+			t.Errorf("%d of 3 records are left", n)
+		}
+	})
 }
