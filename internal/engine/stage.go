@@ -2,6 +2,7 @@ package engine
 
 import (
 	"runtime"
+	"slices"
 
 	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
@@ -35,7 +36,8 @@ func (l *Log) putOnStage(b *batch) error {
 		}
 		s.before = l.tail
 	}
-	s.bytes = append(s.bytes, make([]byte, b.size)...)
+	s.bytes = slices.Grow(s.bytes, b.size)[:used+b.size]
+	clear(s.bytes[used:]) // Or the padding would keep bytes of earlier records.
 	return b.fill(s.bytes[used:], &l.tail)
 }
 
