@@ -129,14 +129,14 @@ func (p plan) measure(ctx context.Context, j job) (result, error) {
 	for _, e := range j.entries {
 		r.Scores = append(r.Scores, score{System: e.system, Note: e.note})
 	}
-	if j.note == burst && !p.small && !p.cold {
-		if err := warmMemory(p.dir); err != nil {
-			return r, err
-		}
-	}
 	for round := range p.rounds {
 		for turn := range j.entries {
 			i := (round + turn) % len(j.entries) // Each round, another system goes first.
+			if j.note == burst && !p.small && !p.cold {
+				if err := warmMemory(p.dir); err != nil {
+					return r, err
+				}
+			}
 			figure, err := p.try(ctx, j.name, j.entries[i])
 			if err != nil {
 				return r, fmt.Errorf("%s: %s: %w", j.name, j.entries[i].system, err)
