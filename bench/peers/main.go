@@ -23,6 +23,7 @@ import (
 	"os/signal"
 	"regexp"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"time"
 )
@@ -94,6 +95,9 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 			if r, err = p.measure(ctx, j); err != nil {
 				return err
 			}
+		}
+		if slices.ContainsFunc(r.Scores, func(s score) bool { return len(s.Rounds) != p.rounds }) {
+			return fmt.Errorf("%s: its saved figures are not of %d rounds: see -rounds", j.name, p.rounds)
 		}
 		tab.row(r)
 		results = append(results, r)
