@@ -15,13 +15,13 @@ type file struct {
 	data   []byte
 	writer disk.Writer // or nil
 	// extent is final once the file is in the cache. While the file is active, Log.tail counts.
-	extent format.Extent
-	pins   atomic.Int32 // one for the log itself, and one for each reader
-	read   bool         // since the last tick; under Log.mu
-	limit  int          // where appends must stop, which is its end except during a blank; under Log.mu
-	huge   int          // how far it was prepared with huge pages; under Log.mu
-	ready  int          // how far it is prepared for writes; preparePages's own
-	reused bool         // it was written in an earlier life
+	extent  format.Extent
+	pins    atomic.Int32 // one for the log itself, and one for each reader
+	read    bool         // since the last tick; under Log.mu
+	limit   int          // where appends must stop, which is its end except during a blank; under Log.mu
+	huge    int          // how far it was prepared with huge pages; under Log.mu
+	ready   int          // how far it is prepared for writes; preparePages's own
+	blanked int          // how far it was written, with zeros or in an earlier life; under Log.rollMu
 	finder
 
 	evictedFrom *cache // which counts it as loose until it is closed; nil if it had readers then

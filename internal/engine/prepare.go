@@ -74,6 +74,11 @@ func (l *Log) noteFlush(size uint64) {
 // preparePages readies the window ahead of the writer, and unmaps the files behind it.
 func (l *Log) preparePages() {
 	l.mu.Lock()
+	if l.supply.use != disk.Burst {
+		l.mu.Unlock()
+		l.blankAhead()
+		l.mu.Lock()
+	}
 	f, spare, tail, use, window := l.active.pin(), l.supply.spare.pin(), l.tail, l.supply.use, l.supply.window
 	// The file before the tail stays, for the flush and the readers that are just behind the writer.
 	cold := l.cache.evict(func(f *file) bool { return f.extent.ID+1 < tail.ID && !f.read && f.unused() })
@@ -95,9 +100,7 @@ func (l *Log) prepare(f *file, from, to int, use disk.Use) {
 	if from = max(from, f.ready); from >= to {
 		return
 	}
-	if use != disk.Burst {
-		l.blank(f, to)
-	} else if len(f.data) > disk.HugePage {
+	if use == disk.Burst && len(f.data) > disk.HugePage {
 		from, to = from&^(disk.HugePage-1), int(roundUp(int64(to), disk.HugePage))
 		l.mu.Lock()
 		f.huge = to
@@ -107,29 +110,37 @@ func (l *Log) prepare(f *file, from, to int, use disk.Use) {
 	f.ready = to
 }
 
-// blank readies the unused part of a new file, up to an offset, for small flushes. It may write zeros,
-// so it keeps appends out of there meanwhile: one that does not fit waits for rollMu.
-func (l *Log) blank(f *file, to int) {
-	if f.writer == nil || f.reused {
-		return
-	}
+// blankAhead readies the window ahead of the writer for small flushes. It pins nothing while it waits
+// for rollMu, whose holder may need the space of a file that it has dropped.
+func (l *Log) blankAhead() {
 	l.rollMu.Lock()
 	defer l.rollMu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	from, flushSize := f.ready, l.flushSize()
-	if f == l.active {
-		from = max(from, int(roundUp(int64(l.tail.End), 4<<10)))
-	} else if f != l.supply.spare {
+	if l.active == nil {
 		return
 	}
+	s, end := &l.supply, l.tail.End
+	window, room := s.window, len(l.active.data)-end
+	l.blank(l.active, int(roundUp(int64(end), 4<<10)), end+min(window, room))
+	if s.spare != nil && room < window {
+		l.blank(s.spare, 0, min(window-room, len(s.spare.data)))
+	}
+}
+
+// blank may write zeros into an unused part of a new file, so it keeps appends out of there meanwhile:
+// one that does not fit waits for rollMu. It needs rollMu and mu, and lets go of mu.
+func (l *Log) blank(f *file, from, to int) {
+	from, flushSize := max(from, f.blanked, f.huge), l.flushSize()
 	// Large flushes gain only larger pages, and a large write makes its own.
-	if from >= to || flushSize >= disk.LargeFlush && l.supply.use == disk.Writes {
+	if from >= to || f.writer == nil || flushSize >= disk.LargeFlush && l.supply.use == disk.Writes {
 		return
 	}
-	f.limit = from
+	f.limit, f.blanked = from, to
+	f.pin()
 	l.mu.Unlock()
 	f.writer.Blank(from, to, flushSize)
+	l.unpin(f)
 	l.mu.Lock()
 	f.limit = len(f.data)
 }

@@ -102,7 +102,7 @@ func (l *Log) makeSpare(need int) (*file, error) {
 		size, err := l.FS.Size(l.SegmentPath(dead))
 		if err == nil && want <= size && size <= max(want, min(4*want, l.opts.SegmentSize)) {
 			if f, err := l.adopt(l.SegmentPath(dead), id); err == nil {
-				f.reused = true
+				f.blanked = len(f.data)
 				return f, nil
 			}
 		}
@@ -144,6 +144,7 @@ func (l *Log) createFile(id uint64, size int64) (*file, error) {
 
 // adopt turns an existing file into the spare. It needs no wiping: the new salt voids its records.
 func (l *Log) adopt(path string, id uint64) (*file, error) {
+	l.remove(id) // As in createFile.
 	if err := l.FS.Rename(path, l.SegmentPath(id)); err != nil {
 		return nil, err
 	}
