@@ -13,9 +13,10 @@ import (
 // must be absent or empty, or else the error matches fs.ErrExist. The copy is a store like any other:
 // to restore it, open it or move it into place.
 //
-// Backup never holds up the writer. It checks each record that it copies; damage is copied as it
-// is, and then the copy's Report lists it and the error matches segment.ErrCorrupt. After any other
-// error, as for a lost manifest, nothing is left, and after a crash the copy refuses to open with [ErrUnfinished].
+// Backup never holds up the writer, and fails if that keeps giving up files before they are copied.
+// It checks each record that it copies; damage is copied as it is, and then the copy's Report lists it
+// and the error matches segment.ErrCorrupt. After any other error, as for a lost manifest, nothing is
+// left, and after a crash the copy refuses to open with [ErrUnfinished].
 func Backup(ctx context.Context, dir, to string, opts Options) (Report, error) {
 	l, err := engine.Inspect(dir)
 	if err != nil {

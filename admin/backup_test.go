@@ -10,14 +10,19 @@ import (
 	"path/filepath"
 	"reflect"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/shale/shale/admin"
 	"github.com/shale/shale/internal/crashtest"
+	"github.com/shale/shale/internal/disk"
 	"github.com/shale/shale/internal/format"
 	"github.com/shale/shale/internal/simdisk"
 	"github.com/shale/shale/internal/storetest"
+	"github.com/shale/shale/internal/upkeep"
 	"github.com/shale/shale/mmapqueue"
 	"github.com/shale/shale/segment"
 	"github.com/shale/shale/txjournal"
@@ -111,9 +116,12 @@ func besideWriter(t *testing.T, dir string, step func(n int) error, checkCopy fu
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop()
+	var pause sync.Mutex
 	wg.Go(func() {
 		for n := 1; ctx.Err() == nil; n++ {
-			if err := step(n); err != nil {
+			pause.Lock()
+			err := step(n)
+			if pause.Unlock(); err != nil {
 				t.Error(err)
 				return
 			}
@@ -128,11 +136,47 @@ func besideWriter(t *testing.T, dir string, step func(n int) error, checkCopy fu
 			t.Fatalf("verify: %v, %v", report.Problems, err)
 		}
 		to := filepath.Join(copies, strconv.Itoa(i))
-		if report, err := admin.Backup(ctx, dir, to, admin.Options{}); err != nil {
+		report, err := admin.Backup(ctx, dir, to, admin.Options{})
+		if errors.Is(err, upkeep.ErrOvertaken) {
+			pause.Lock()
+			report, err = admin.Backup(ctx, dir, to, admin.Options{})
+			pause.Unlock()
+		}
+		if err != nil {
 			t.Fatalf("backup: %v, %v", report.Problems, err)
 		}
 		checkCopy(to)
 		must(t, os.RemoveAll(to))
+	}
+}
+
+func TestABackupThatIsAlwaysOvertakenEnds(t *testing.T) {
+	d := simdisk.New()
+	defer d.Close()
+	l, err := segment.Open(d.Path("log"), segment.Options{})
+	must(t, err)
+	defer l.Close()
+	var writing atomic.Bool
+	replace := func() error {
+		defer writing.Store(false)
+		reset := l.Reset(1)
+		_, err := l.Append(nil)
+		return errors.Join(reset, err)
+	}
+	must(t, replace())
+	d.SetHook(func(c simdisk.Call) error {
+		if c.Op == "Open" && strings.HasSuffix(c.Path, ".seg") && !writing.Swap(true) {
+			return replace()
+		}
+		return nil
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if _, err := admin.Backup(ctx, d.Path("log"), d.Path("copy"), admin.Options{}); !errors.Is(err, upkeep.ErrOvertaken) {
+		t.Fatalf("got %v", err)
+	}
+	if _, err := disk.At(d.Path("copy")).Size(d.Path("copy")); err == nil {
+		t.Fatal("the unfinished copy is left")
 	}
 }
 

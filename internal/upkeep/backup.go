@@ -41,7 +41,11 @@ func (r *replica) release() {
 // maxEarly bounds the descriptors that a backup holds.
 const maxEarly = 512
 
-var errOvertaken = errors.New("the writer was quicker")
+// ErrOvertaken ends a backup that could never catch up.
+var ErrOvertaken = errors.New("the writer gives up its files faster than they can be copied: pause it, or copy to a faster disk")
+
+// maxTries bounds how often a backup goes on from a later moment.
+const maxTries = 100
 
 // Copy copies a follower's store into an empty folder, and reports whether all of it was intact.
 // Damage is copied as it is. The names in the folder are durable after its next sync.
@@ -53,11 +57,12 @@ func Copy(ctx context.Context, l *engine.Log, dir string, progress Progress) (in
 	if b.to.ID = l.ID; l.Rotten() { // The log may end later than it seems to.
 		return false, &engine.CorruptError{File: l.Path(folder.ManifestName)}
 	}
-	for {
-		if intact, err = b.try(ctx); !errors.Is(err, errOvertaken) {
-			return intact, err
+	for range maxTries {
+		if intact, err = b.try(ctx); !errors.Is(err, ErrOvertaken) {
+			break
 		}
 	}
+	return intact, err
 }
 
 func (b *backup) try(ctx context.Context) (intact bool, err error) {
@@ -181,10 +186,10 @@ func copyPieces(target, source disk.File) error {
 	return nil
 }
 
-// blame returns errOvertaken if what is wrong with a file is the writer's doing, and nil for damage.
+// blame returns ErrOvertaken if what is wrong with a file is the writer's doing, and nil for damage.
 func (b *backup) blame(m *engine.Moment, r *replica) error {
 	if m.GaveUp(r.ID) {
-		return errOvertaken
+		return ErrOvertaken
 	}
 	return nil
 }
