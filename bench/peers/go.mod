@@ -18,7 +18,7 @@ require (
 	github.com/hashicorp/raft-boltdb/v2 v2.3.1
 	github.com/hashicorp/raft-wal v0.4.0
 	github.com/joncrlsn/dque v0.0.0-20211108142734-c2ef48c5192a
-	github.com/shale/shale v0.0.0-20270104120652-484c72c1c458
+	github.com/shale/shale v0.0.0-20270104145540-f7a99ba795ac
 	github.com/shale/shale/contrib/raftstore v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	github.com/tidwall/buntdb v1.4.0

@@ -3,7 +3,7 @@ module github.com/shale/shale/contrib/etcd
 go 1.26.0
 
 require (
-	github.com/shale/shale v0.0.0-20270104120652-484c72c1c458
+	github.com/shale/shale v0.0.0-20270104145540-f7a99ba795ac
 	go.etcd.io/etcd/api/v3 v3.7.4
 	go.etcd.io/etcd/client/v3 v3.7.4
 	go.etcd.io/etcd/server/v3 v3.7.4

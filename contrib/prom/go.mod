@@ -6,7 +6,7 @@ replace github.com/shale/shale => ../..
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/shale/shale v0.0.0-20270104120652-484c72c1c458
+	github.com/shale/shale v0.0.0-20270104145540-f7a99ba795ac
 )
 
 require (

@@ -8,7 +8,7 @@ require (
 	github.com/hashicorp/go-hclog v1.6.3
 	github.com/hashicorp/raft v1.7.2
 	github.com/hashicorp/raft-boltdb/v2 v2.3.1
-	github.com/shale/shale v0.0.0-20270104120652-484c72c1c458
+	github.com/shale/shale v0.0.0-20270104145540-f7a99ba795ac
 	github.com/stretchr/testify v1.12.1
 )
 
