@@ -60,9 +60,14 @@ func TestAFailingStoreHoldsUpNoWriterAndIsTriedAgain(t *testing.T) {
 		}
 		time.Sleep(time.Hour)
 		synctest.Wait()
-		if err := s.Compact(t.Context()); !errors.Is(err, errDevice) || failures > 3 {
-			t.Fatalf("Compact: %v, after %d failures", err, failures)
+		if failures > 2 {
+			t.Fatalf("an idle store was tried %d times", failures)
 		}
+		if err := s.Compact(t.Context()); !errors.Is(err, errDevice) {
+			t.Fatalf("Compact: %v", err)
+		}
+		time.Sleep(time.Hour) // Its progress has started a try in the background too.
+		synctest.Wait()
 		s.beforeDrop = func() error { return nil }
 		s.put(1)
 		synctest.Wait()
